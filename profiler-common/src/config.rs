@@ -1,0 +1,88 @@
+//! What user space tells the probes before they load. The verifier sees these as constants.
+
+use bytemuck::{Pod, Zeroable};
+
+macro_rules! layout {
+    ($($name:ident = $path:literal,)*) => {
+        /// Where the running kernel keeps the fields that the probes read, in bits from the start of
+        /// each struct. Rust emits no CO-RE relocations, so these come from the kernel's BTF.
+        #[repr(C)]
+        #[derive(Clone, Copy, Debug, Pod, Zeroable)]
+        pub struct Layout {
+            $(pub $name: u64,)*
+        }
+
+        impl Layout {
+            /// Looks up each field by its path, `struct.member.member`. Spellings that differ between
+            /// kernels are separated by `|`.
+            pub fn resolve<E>(mut bit_offset: impl FnMut(&str) -> Result<u64, E>) -> Result<Self, E> {
+                Ok(Self { $($name: bit_offset($path)?,)* })
+            }
+        }
+    };
+}
+
+layout! {
+    task_state = "task_struct.__state|task_struct.state",
+    task_flags = "task_struct.flags",
+    task_on_cpu = "task_struct.on_cpu",
+    task_in_iowait = "task_struct.in_iowait",
+    task_exit_state = "task_struct.exit_state",
+    task_pid = "task_struct.pid",
+    task_tgid = "task_struct.tgid",
+    task_comm = "task_struct.comm",
+    task_mm = "task_struct.mm",
+    task_leader = "task_struct.group_leader",
+    task_parent = "task_struct.real_parent",
+    task_thread_pid = "task_struct.thread_pid",
+    task_voluntary_switches = "task_struct.nvcsw",
+    task_involuntary_switches = "task_struct.nivcsw",
+    task_thread_pointer = "task_struct.thread.fsbase",
+    task_cgroups = "task_struct.cgroups",
+    mm_start_stack = "mm_struct.start_stack",
+    pid_level = "pid.level",
+    pid_numbers = "pid.numbers",
+    upid_number = "upid.nr",
+    upid_namespace = "upid.ns",
+    namespace_inode = "pid_namespace.ns.inum",
+    set_links = "css_set.cgrp_links",
+    link_cgroup = "cgrp_cset_link.cgrp",
+    link_node = "cgrp_cset_link.cgrp_link",
+    cgroup_parent = "cgroup.self.parent",
+    cgroup_node = "cgroup.kn",
+    cgroup_root = "cgroup.root",
+    root_hierarchy = "cgroup_root.hierarchy_id",
+    node_id = "kernfs_node.id",
+}
+
+/// Values of [`Config::scope`]: which tasks are the target.
+pub mod scope {
+    /// The processes in the `CHOSEN` map, from their next exec, and their descendants.
+    pub const COMMAND: u32 = 0;
+    /// The processes in the `CHOSEN` map, and their descendants.
+    pub const PROCESSES: u32 = 1;
+    /// The tasks in a cgroup or below it.
+    pub const CGROUP: u32 = 2;
+    /// Every task in the collector's PID namespace.
+    pub const ALL: u32 = 3;
+}
+
+/// System calls with a higher number block for the reason "other".
+pub const CALLS: usize = 512;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Config {
+    pub layout: Layout,
+    pub scope: u32,
+    /// The inode of the collector's PID namespace, in whose numbers tasks are reported.
+    pub pid_namespace: u32,
+    /// 0 for cgroup v2.
+    pub cgroup_hierarchy: u64,
+    pub cgroup_id: u64,
+    /// How full each ring gets before it wakes the collector.
+    pub stack_ring_wake_bytes: u64,
+    pub thread_ring_wake_bytes: u64,
+    /// The [`State`](crate::state::State) that blocking in each system call suggests.
+    pub call_reasons: [u8; CALLS],
+}

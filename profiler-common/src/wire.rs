@@ -1,0 +1,145 @@
+//! The records that the probes send. Each starts with a [`Header`].
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::arch::Registers;
+use crate::ledger::{Absence, Ledger};
+
+/// Values of [`Header::kind`].
+pub mod kind {
+    /// [`Report`](super::Report): a new task. `parent_pid` is the process that made it.
+    pub const BORN: u32 = 1;
+    /// [`Report`](super::Report): a task that has just become a new program.
+    pub const EXECUTED: u32 = 2;
+    /// [`Report`](super::Report): a task that was there before it became a target. In a census, a
+    /// bare header.
+    pub const ADOPTED: u32 = 3;
+    /// [`Report`](super::Report): the ledger so far.
+    pub const SLICE: u32 = 4;
+    /// [`Report`](super::Report): the ledger at an exit, an exec or a move out of the target.
+    pub const ENDED: u32 = 5;
+    /// [`Capture`](super::Capture): a CPU sample.
+    pub const SAMPLE: u32 = 6;
+    /// [`Capture`](super::Capture): a wait that has just ended.
+    pub const WAIT: u32 = 7;
+    /// [`Capture`](super::Capture): the code that ends a wait.
+    pub const WAKE: u32 = 8;
+    /// [`Capture`](super::Capture): a wait in progress, with no stack bytes.
+    pub const SLEEPER: u32 = 9;
+    /// [`Glimpse`](super::Glimpse).
+    pub const GLIMPSE: u32 = 10;
+    /// A bare header: the timer hit a task outside the PID namespace.
+    pub const OUTSIDE: u32 = 11;
+    /// A bare header: a process changed cgroup, and a census must sort out its threads.
+    pub const MOVED: u32 = 12;
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Header {
+    pub kind: u32,
+    pub cpu: u32,
+    /// `CLOCK_MONOTONIC`.
+    pub time_ns: u64,
+}
+
+/// Names one thread between its start or exec and its end, whatever happens to its id. 0 is none.
+pub type ThreadKey = u64;
+
+/// A thread's whole story so far, so that any report makes up for those that were lost.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Report {
+    pub ledger: Ledger,
+    pub key: ThreadKey,
+    /// Ids in the collector's PID namespace.
+    pub pid: u32,
+    pub tid: u32,
+    pub parent_pid: u32,
+    /// Ids in the initial PID namespace.
+    pub host_pid: u32,
+    pub host_tid: u32,
+    /// Switches that the kernel counted and the ledger did not.
+    pub missed_switches: u32,
+    pub name: [u8; 16],
+}
+
+/// What the census saw of a task. Its [`Report`] follows.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Glimpse {
+    pub header: Header,
+    pub name: [u8; 16],
+    pub raw_state: u64,
+}
+
+/// Values of [`Capture::user_part`].
+pub mod user_part {
+    /// The bytes run to the top of the stack.
+    pub const WHOLE: u32 = 0;
+    /// The top of the stack is out of reach, or unknown.
+    pub const CAPPED: u32 = 1;
+    pub const KERNEL_THREAD: u32 = 2;
+    pub const EXEC: u32 = 3;
+    pub const EXIT: u32 = 4;
+    /// The task is not a target.
+    pub const FOREIGN: u32 = 5;
+    /// The same stack as this thread's previous wait.
+    pub const REPEATED: u32 = 6;
+    /// The hook that takes wait stacks did not run.
+    pub const MISSED: u32 = 7;
+}
+
+/// The most that is copied of one stack.
+pub const MAX_STACK_BYTES: u64 = 1 << 20;
+pub const MAX_KERNEL_FRAMES: usize = 96;
+/// [`Occasion::periods`] of an ordinary sample.
+pub const ONE_PERIOD: u64 = 256;
+
+/// Why a stack was taken.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Occasion {
+    /// The wait that ended, is being ended or is in progress.
+    pub absence: Absence,
+    pub blocked_weight_ns: u64,
+    pub runnable_weight_ns: u64,
+    /// The thread that a wake-up is for.
+    pub wakee: ThreadKey,
+    /// How many timer periods a sample stands for, in units of 1/256.
+    pub periods: u64,
+}
+
+/// A raw stack. `stack_bytes` of user stack follow it.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Capture {
+    pub header: Header,
+    pub thread: ThreadKey,
+    pub occasion: Occasion,
+    pub registers: Registers,
+    pub user_part: u32,
+    pub kernel_frames: u32,
+    /// The address of the first stack byte.
+    pub stack_base: u64,
+    pub stack_bytes: u64,
+    /// The stack pointer with which the process started.
+    pub start_stack: u64,
+    pub kernel: [u64; MAX_KERNEL_FRAMES],
+}
+
+/// What the probes count, on each CPU.
+#[repr(u32)]
+#[derive(Clone, Copy)]
+pub enum Counter {
+    ThreadsBegun,
+    ThreadsEnded,
+    LostSamples,
+    LostWaits,
+    LostWakers,
+    LostReports,
+    LostThreads,
+    MissedWakeUps,
+}
+
+pub const COUNTERS: usize = Counter::MissedWakeUps as usize + 1;

@@ -1,0 +1,52 @@
+//! A task's saved user registers on x86-64.
+
+use bytemuck::{Pod, Zeroable};
+
+/// Bytes below the stack pointer that a function may use, and that unwind rules may point into.
+pub const RED_ZONE_BYTES: u64 = 128;
+
+/// The kernel's `struct pt_regs`, whose layout the ptrace ABI fixes.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Registers {
+    pub r15: u64,
+    pub r14: u64,
+    pub r13: u64,
+    pub r12: u64,
+    pub bp: u64,
+    pub bx: u64,
+    pub r11: u64,
+    pub r10: u64,
+    pub r9: u64,
+    pub r8: u64,
+    pub ax: u64,
+    pub cx: u64,
+    pub dx: u64,
+    pub si: u64,
+    pub di: u64,
+    /// The system call in progress, or -1 after an interrupt or a fault.
+    pub call: u64,
+    pub ip: u64,
+    pub cs: u64,
+    pub flags: u64,
+    pub sp: u64,
+    pub ss: u64,
+}
+
+impl Registers {
+    /// The arguments of the system call in progress.
+    pub fn arguments(&self) -> [u64; 6] {
+        [self.di, self.si, self.dx, self.r10, self.r8, self.r9]
+    }
+
+    /// Whether the task runs 32-bit code (`__USER32_CS`), with other calls and other frames.
+    pub fn is_32_bit(&self) -> bool {
+        self.cs as u16 == 0x23
+    }
+}
+
+/// Whether a system call is `execve` or `execveat`.
+#[inline(always)]
+pub fn is_exec(call: u64) -> bool {
+    call == 59 || call == 322
+}

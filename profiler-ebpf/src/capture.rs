@@ -1,0 +1,151 @@
+//! The one way in which a stack is taken: registers, kernel frames and the used part of the user stack.
+//!
+//! The bytes go straight into the ring. With no scratch buffer, probes that interrupt each other
+//! cannot mix their stacks.
+
+use core::ffi::c_void;
+
+use aya_ebpf::helpers::generated::bpf_probe_read_user;
+use aya_ebpf::helpers::{bpf_get_stack, bpf_ringbuf_reserve, bpf_ringbuf_submit};
+use profiler_common::arch::{RED_ZONE_BYTES, is_exec};
+use profiler_common::wire::{
+    Capture, Header, MAX_KERNEL_FRAMES, MAX_STACK_BYTES, Occasion, ThreadKey, user_part,
+};
+
+use crate::maps::{STACK_RING, config, map_pointer, wake_flags};
+use crate::task::Task;
+
+const PAGE_BYTES: u64 = 4096;
+/// What is copied of a stack whose top is out of reach.
+const CAPPED_BYTES: u64 = 60 << 10;
+pub const KERNEL_BYTES: u32 = (MAX_KERNEL_FRAMES * size_of::<u64>()) as u32;
+
+/// The part of a task's user stack that is worth copying.
+#[derive(Clone, Copy)]
+pub struct Extent {
+    user_part: u32,
+    base: u64,
+    pub bytes: u64,
+    start_stack: u64,
+}
+
+impl Extent {
+    /// No user stack, for one of the reasons in [`user_part`].
+    #[inline(always)]
+    pub fn none(user_part: u32) -> Self {
+        Self { user_part, base: 0, bytes: 0, start_stack: 0 }
+    }
+
+    #[inline(always)]
+    pub fn of(task: Task) -> Self {
+        if task.is_kernel_thread() {
+            return Self::none(user_part::KERNEL_THREAD);
+        }
+        if task.is_exiting() {
+            return Self::none(user_part::EXIT);
+        }
+        let registers = task.registers();
+        if is_exec(registers.call()) {
+            return Self::none(user_part::EXEC);
+        }
+        let base = registers.sp().wrapping_sub(RED_ZONE_BYTES);
+        let start_stack = task.start_stack();
+        // Whichever of the two tops lies below the stack pointer wraps, and loses.
+        let bytes = start_stack.wrapping_sub(base).min(task.thread_pointer().wrapping_sub(base));
+        if bytes > MAX_STACK_BYTES - PAGE_BYTES {
+            return Self { user_part: user_part::CAPPED, base, bytes: CAPPED_BYTES, start_stack };
+        }
+        Self { user_part: user_part::WHOLE, base, bytes, start_stack }
+    }
+
+    /// What taking it counts for against a budget.
+    #[inline(always)]
+    pub fn cost(&self) -> u64 {
+        1 + self.bytes / (16 << 10)
+    }
+}
+
+/// A stack to be taken, and what to say about it.
+pub struct Request<'a> {
+    pub header: Header,
+    pub thread: ThreadKey,
+    pub occasion: &'a Occasion,
+    pub extent: Extent,
+}
+
+impl Request<'_> {
+    /// Fills in all but the frames and the bytes.
+    #[inline(always)]
+    pub fn describe(&self, task: Task, capture: &mut Capture) {
+        (capture.header, capture.thread, capture.occasion) = (self.header, self.thread, *self.occasion);
+        (capture.user_part, capture.start_stack) = (self.extent.user_part, self.extent.start_stack);
+        (capture.stack_base, capture.stack_bytes) = (self.extent.base, self.extent.bytes);
+        capture.kernel_frames = 0;
+        task.registers().copy_to(&mut capture.registers);
+    }
+
+    /// Sends the current task's stack. False if the ring is full.
+    #[inline(always)]
+    pub fn send(&self, context: *mut c_void) -> bool {
+        // The verifier wants a constant size. It follows each turn of this loop apart, and so sees one.
+        let needed_bytes = self.extent.base % PAGE_BYTES + self.extent.bytes;
+        let mut room_bytes = if needed_bytes == 0 { 0 } else { PAGE_BYTES };
+        while opaque(room_bytes) < needed_bytes && room_bytes < MAX_STACK_BYTES {
+            room_bytes *= 2;
+        }
+        let flags = wake_flags(&STACK_RING, config!(stack_ring_wake_bytes));
+        // SAFETY: the reservation holds a `Capture` and `room_bytes` more, and is submitted once.
+        unsafe {
+            let record =
+                bpf_ringbuf_reserve(map_pointer(&STACK_RING), size_of::<Capture>() as u64 + room_bytes, 0);
+            let Some(capture) = record.cast::<Capture>().as_mut() else { return false };
+            self.describe(Task::current(), capture);
+            if self.extent.user_part < user_part::REPEATED {
+                let kernel_bytes =
+                    bpf_get_stack(context, capture.kernel.as_mut_ptr().cast(), KERNEL_BYTES, 0);
+                capture.kernel_frames = kernel_bytes.max(0) as u32 / 8;
+            }
+            if room_bytes > 0 {
+                copy_stack(capture, record.byte_add(size_of::<Capture>()), room_bytes);
+            }
+            bpf_ringbuf_submit(record, flags);
+        }
+        true
+    }
+}
+
+/// # Safety
+///
+/// `to` must have room for `room_bytes`, which is a whole number of pages.
+#[inline(always)]
+unsafe fn copy_stack(capture: &mut Capture, to: *mut c_void, room_bytes: u64) {
+    let bytes = opaque(capture.stack_bytes);
+    if bytes > room_bytes {
+        return;
+    }
+    // SAFETY: both reads stay within `room_bytes`, and the helper checks the source.
+    unsafe {
+        if bpf_probe_read_user(to, bytes as u32, capture.stack_base as _) == 0 {
+            return;
+        }
+        // One absent page fails a whole read. Page by page, only that page is left as zeroes.
+        capture.stack_bytes += capture.stack_base % PAGE_BYTES;
+        capture.stack_base -= capture.stack_base % PAGE_BYTES;
+        let mut offset = 0;
+        while offset < room_bytes {
+            bpf_probe_read_user(
+                to.byte_add(offset as usize),
+                PAGE_BYTES as u32,
+                (capture.stack_base + offset) as _,
+            );
+            offset += PAGE_BYTES;
+        }
+    }
+}
+
+/// Keeps the optimiser from rewriting a comparison into a form that the verifier cannot follow.
+#[inline(always)]
+fn opaque(value: u64) -> u64 {
+    // SAFETY: a read of a local.
+    unsafe { (&raw const value).read_volatile() }
+}

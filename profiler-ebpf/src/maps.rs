@@ -1,0 +1,124 @@
+//! What the probes share with user space, and with each other on one CPU.
+
+use core::ffi::c_void;
+use core::intrinsics::{AtomicOrdering, atomic_xadd};
+use core::mem::MaybeUninit;
+use core::ptr;
+
+use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
+use aya_ebpf::btf_maps::{PerCpuArray, RingBuf};
+use aya_ebpf::helpers::{bpf_get_smp_processor_id, bpf_ktime_get_ns, bpf_ringbuf_query};
+use aya_ebpf::macros::btf_map;
+use profiler_common::config::Config;
+use profiler_common::ledger::SLICE_NS;
+use profiler_common::wire::{COUNTERS, Counter, Header};
+
+#[unsafe(no_mangle)]
+pub static CONFIG: MaybeUninit<Config> = MaybeUninit::zeroed();
+
+/// Reads a field of the [`Config`] that the loader filled in.
+macro_rules! config {
+    ($($path:tt)+) => {
+        // SAFETY: the static is initialised. The read is volatile because the compiler sees only zeroes.
+        unsafe { (&raw const (*$crate::maps::CONFIG.as_ptr()).$($path)+).read_volatile() }
+    };
+}
+pub(crate) use config;
+
+/// 0 while recording. Otherwise the ledgers stand still: not yet started, or stopped at this time.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = ".data.frozen")]
+static mut FROZEN_NS: u64 = 1;
+
+#[inline(always)]
+pub fn frozen_ns() -> u64 {
+    // SAFETY: an aligned word that only user space writes.
+    unsafe { (&raw const FROZEN_NS).read_volatile() }
+}
+
+#[inline(always)]
+pub fn now_ns() -> u64 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { bpf_ktime_get_ns() }
+}
+
+#[inline(always)]
+pub fn header(kind: u32, time_ns: u64) -> Header {
+    // SAFETY: the helper has no preconditions.
+    Header { kind, cpu: unsafe { bpf_get_smp_processor_id() }, time_ns }
+}
+
+/// The loader sets each ring's real size.
+pub type Ring = RingBuf<(), 4096>;
+
+#[btf_map]
+pub static STACK_RING: Ring = Ring::new();
+
+/// Apart from the stacks, so that they cannot crowd out a thread's start or end.
+#[btf_map]
+pub static THREAD_RING: Ring = Ring::new();
+
+#[inline(always)]
+pub fn map_pointer<T>(map: &T) -> *mut c_void {
+    ptr::from_ref(map).cast_mut().cast()
+}
+
+/// Flags that wake the collector only for a ring that is filling up. It looks by itself now and then.
+#[inline(always)]
+pub fn wake_flags(ring: &Ring, wake_bytes: u64) -> u64 {
+    // SAFETY: the pointer is to a ring.
+    let used_bytes = unsafe { bpf_ringbuf_query(map_pointer(ring), BPF_RB_AVAIL_DATA.into()) };
+    (if used_bytes > wake_bytes { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP }).into()
+}
+
+#[btf_map]
+static COUNTS: PerCpuArray<u64, COUNTERS> = PerCpuArray::new();
+
+#[inline(always)]
+pub fn count(counter: Counter) {
+    if let Some(count) = COUNTS.get_ptr_mut(counter as u32) {
+        // SAFETY: the pointer is to a map value. Atomic, because probes interrupt each other.
+        unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(count, 1) };
+    }
+}
+
+/// Wait stacks that one CPU may take in a slice before it counts as crowded.
+const CPU_SLICE_BUDGET: u64 = 200;
+
+#[repr(C)]
+pub struct Cpu {
+    /// Nonzero if the task that is being switched in owes a stack.
+    pub stack_due: u64,
+    slice_start_ns: u64,
+    spent: u64,
+}
+
+#[btf_map]
+static CPUS: PerCpuArray<Cpu, 1> = PerCpuArray::new();
+
+impl Cpu {
+    #[inline(always)]
+    pub fn current() -> Option<&'static mut Self> {
+        // SAFETY: probes do not migrate, and only the switch hooks, which cannot nest, write here.
+        CPUS.get_ptr_mut(0).map(|cpu| unsafe { &mut *cpu })
+    }
+
+    #[inline(always)]
+    pub fn is_crowded(&self, now_ns: u64) -> bool {
+        self.spent > CPU_SLICE_BUDGET && now_ns.wrapping_sub(self.slice_start_ns) < SLICE_NS
+    }
+
+    #[inline(always)]
+    pub fn spend(&mut self, cost: u64, now_ns: u64) {
+        if now_ns.wrapping_sub(self.slice_start_ns) >= SLICE_NS {
+            (self.slice_start_ns, self.spent) = (now_ns, 0);
+        }
+        self.spent += cost;
+    }
+}
+
+#[inline(always)]
+pub fn random() -> u32 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { aya_ebpf::helpers::bpf_get_prandom_u32() }
+}

@@ -1,0 +1,191 @@
+//! The scheduler's hooks. They run at every switch on the node, so the usual path only adds to counters.
+
+use core::ffi::c_void;
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::macros::{btf_tracepoint, kprobe};
+use aya_ebpf::programs::{BtfTracePointContext, ProbeContext};
+use profiler_common::arch::is_exec;
+use profiler_common::ledger::{RUNNABLE, RUNNING, SLICE_NS};
+use profiler_common::state::bits;
+use profiler_common::wire::{Counter, Occasion, kind, user_part};
+
+use crate::capture::{Extent, Request};
+use crate::maps::{Cpu, count, frozen_ns, header, now_ns, random};
+use crate::task::Task;
+use crate::thread::Thread;
+
+/// Under a crowded CPU, one in this many repeats of a wait still gets its own stack.
+const FRESH_STACK_EVERY: u32 = 16;
+
+#[btf_tracepoint(function = "sched_switch")]
+fn sched_switch(context: BtfTracePointContext) {
+    let (previous, next) = (Task::from_argument(context.arg(1)), Task::from_argument(context.arg(2)));
+    let mut time_ns = 0;
+    if let Some(thread) = Thread::of(previous) {
+        time_ns = now_ns();
+        switch_out(&context, previous, thread, time_ns);
+    }
+    if let Some(thread) = Thread::of(next)
+        && frozen_ns() == 0
+    {
+        switch_in(next, thread, if time_ns == 0 { now_ns() } else { time_ns });
+    }
+}
+
+#[inline(always)]
+fn switch_out(context: &BtfTracePointContext, task: Task, thread: &mut Thread, now_ns: u64) {
+    let preempted = context.arg::<u64>(0) as u8 != 0;
+    let raw_state = task.raw_state();
+    let dead = raw_state & bits::DEAD != 0 && !preempted;
+    if frozen_ns() != 0 {
+        // A task that has been reaped is invisible to the last census.
+        if dead {
+            thread.end(frozen_ns());
+        }
+        return;
+    }
+    if thread.stack_due != 0 {
+        send_wait(context.as_ptr(), thread, Extent::none(user_part::MISSED), now_ns);
+    }
+    let slice_over = close_slice(task, thread, now_ns);
+    // A preempted task stays runnable, whatever its state says.
+    let state = if preempted { RUNNABLE } else { task.off_cpu_state(raw_state) };
+    thread.report.ledger.switch_out(now_ns, state, raw_state);
+    if dead {
+        thread.check_switches(task);
+        thread.report.name = task.name();
+        thread.end(now_ns);
+    } else if slice_over {
+        thread.check_switches(task);
+        thread.send(kind::SLICE, now_ns);
+    }
+}
+
+#[inline(always)]
+fn switch_in(task: Task, thread: &mut Thread, now_ns: u64) {
+    if thread.report.ledger.state == RUNNING {
+        // Its switch-out was missed, which `check_switches` will count.
+        return;
+    }
+    if thread.report.ledger.awaits_waking() && thread.report.ledger.since_ns != thread.report.ledger.start_ns
+    {
+        count(Counter::MissedWakeUps);
+    }
+    let absence = thread.report.ledger.absence(now_ns);
+    // Drawn before the thresholds can move, so that the waker came to the same answer.
+    let blocked_weight_ns = thread.sampler.blocked.take(absence.blocked_ns);
+    let runnable_weight_ns = thread.sampler.runnable.take(absence.runnable_ns);
+    if blocked_weight_ns | runnable_weight_ns != 0 {
+        thread.wait = Occasion { absence, blocked_weight_ns, runnable_weight_ns, ..Occasion::default() };
+        thread.stack_due = 1;
+        if let Some(cpu) = Cpu::current() {
+            cpu.stack_due = 1;
+        }
+    }
+    let slice_over = close_slice(task, thread, now_ns);
+    thread.report.ledger.switch_in(now_ns);
+    if slice_over {
+        thread.send(kind::SLICE, now_ns);
+    }
+}
+
+/// Whether this switch ends a slice. A state that outlasted a slice by itself gets one of its own.
+#[inline(always)]
+fn close_slice(task: Task, thread: &mut Thread, now_ns: u64) -> bool {
+    if now_ns < thread.reported_ns + SLICE_NS {
+        return false;
+    }
+    thread.sampler.next_slice(random());
+    // In an exec the name already belongs to the next program.
+    if !is_exec(task.registers().call()) {
+        thread.report.name = task.name();
+    }
+    let since_ns = thread.report.ledger.since_ns;
+    if since_ns > thread.reported_ns && now_ns >= since_ns + SLICE_NS {
+        thread.send(kind::SLICE, since_ns);
+    }
+    true
+}
+
+/// Runs in the waker, possibly before the wakee has been switched out.
+#[btf_tracepoint(function = "sched_waking")]
+fn sched_waking(context: BtfTracePointContext) {
+    let Some(wakee) = Thread::of(Task::from_argument(context.arg(0))) else { return };
+    if frozen_ns() != 0 {
+        return;
+    }
+    let now_ns = now_ns();
+    let ledger = &mut wakee.report.ledger;
+    ledger.woken_ns = now_ns;
+    let blocked_ns = now_ns.saturating_sub(ledger.since_ns);
+    if !ledger.is_blocked() || wakee.sampler.blocked.weigh(blocked_ns) == 0 || wakee.repeating != 0 {
+        return;
+    }
+    let occasion =
+        &Occasion { absence: ledger.absence(now_ns), wakee: wakee.report.key, ..Occasion::default() };
+    let waker = Task::current();
+    let (thread, extent) = match Thread::of(waker) {
+        Some(thread) => (thread.report.key, Extent::of(waker)),
+        None => (0, Extent::none(user_part::FOREIGN)),
+    };
+    if !(Request { header: header(kind::WAKE, now_ns), thread, occasion, extent }).send(context.as_ptr()) {
+        count(Counter::LostWakers);
+    }
+}
+
+/// The first moment after a switch at which the new task's memory can be read. Since Linux 6.16.
+#[btf_tracepoint(function = "sched_exit_tp")]
+fn sched_exit_tp(context: BtfTracePointContext) {
+    take_due_stack(context.as_ptr());
+}
+
+/// The same moment on older kernels.
+#[kprobe]
+fn finish_task_switch(context: ProbeContext) {
+    take_due_stack(context.as_ptr());
+}
+
+#[inline(always)]
+fn take_due_stack(context: *mut c_void) {
+    let Some(cpu) = Cpu::current().filter(|cpu| cpu.stack_due != 0) else { return };
+    cpu.stack_due = 0;
+    let task = Task::current();
+    let Some(thread) = Thread::of(task).filter(|thread| thread.stack_due != 0) else { return };
+    let now_ns = thread.report.ledger.since_ns;
+    let crowded = cpu.is_crowded(now_ns);
+    let place = fingerprint(task, thread.wait.absence.blocked_ns);
+    let repeats = crowded && place == thread.last_wait && !random().is_multiple_of(FRESH_STACK_EVERY);
+    let extent = if repeats { Extent::none(user_part::REPEATED) } else { Extent::of(task) };
+    thread.repeating = repeats.into();
+    cpu.spend(extent.cost(), now_ns);
+    thread.sampler.spend(extent.cost(), crowded, random());
+    thread.last_wait = if send_wait(context, thread, extent, now_ns) { place } else { 0 };
+}
+
+/// Equal for two waits at the same instruction and stack depth, whose lengths share a power of two.
+#[inline(always)]
+fn fingerprint(task: Task, blocked_ns: u64) -> u64 {
+    let mut magnitude = blocked_ns >> 16;
+    for shift in [1, 2, 4, 8, 16] {
+        magnitude |= magnitude >> shift;
+    }
+    let registers = task.registers();
+    (registers.ip().rotate_left(32) ^ registers.sp()).wrapping_add(magnitude << 20)
+}
+
+#[inline(always)]
+fn send_wait(context: *mut c_void, thread: &mut Thread, extent: Extent, now_ns: u64) -> bool {
+    thread.stack_due = 0;
+    let request = Request {
+        header: header(kind::WAIT, now_ns),
+        thread: thread.report.key,
+        occasion: &thread.wait,
+        extent,
+    };
+    let sent = request.send(context);
+    if !sent {
+        count(Counter::LostWaits);
+    }
+    sent
+}

@@ -1,0 +1,204 @@
+//! What rows are grouped by: whose time it is, and which code spent it.
+
+use anyhow::{Result, bail};
+use clap::ValueEnum;
+use rustc_hash::FxHashMap;
+
+use super::source::Source;
+use super::{Cell, Column, Query, View, name_of};
+use crate::model::{Frame, FrameId, StackId, Thread, ThreadId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+pub enum GroupBy {
+    Process,
+    Thread,
+    Cpu,
+    Module,
+    Function,
+    #[value(alias = "source-line")]
+    Line,
+}
+
+/// Stands for one distinct list of cells.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Key(u32);
+
+impl Key {
+    /// No cells.
+    pub const EMPTY: Self = Self(0);
+}
+
+/// Keys are by name, so that rows from different results merge.
+pub struct Grouping {
+    /// `Thread` or `Process`.
+    pub task: Option<GroupBy>,
+    pub by_cpu: bool,
+    /// `Module`, `Function` or `Line`.
+    pub code: Option<GroupBy>,
+    keys: FxHashMap<Vec<Cell>, Key>,
+    cells: Vec<Vec<Cell>>,
+    /// The current result's keys, by thread and CPU, and by frame.
+    owners: FxHashMap<(ThreadId, i32), Key>,
+    frames: Vec<Option<Key>>,
+}
+
+impl Grouping {
+    pub fn new(query: &Query) -> Result<Self> {
+        let finest = |range: std::ops::RangeInclusive<GroupBy>| {
+            query.group_by.iter().copied().filter(|by| range.contains(by)).max()
+        };
+        let (mut task, mut code) =
+            (finest(GroupBy::Process..=GroupBy::Thread), finest(GroupBy::Module..=GroupBy::Line));
+        let by_cpu = query.group_by.contains(&GroupBy::Cpu);
+        match (query.view, query.group_by.iter().max()) {
+            (View::Summary, Some(_)) => bail!("the summary cannot be grouped. Add --view hotspots"),
+            (View::Threads, Some(by)) if *by > GroupBy::Thread => {
+                bail!(
+                    "the threads view groups by thread or process. For {}, use --view hotspots",
+                    name_of(by)
+                )
+            }
+            (View::Threads, None) => task = Some(GroupBy::Thread),
+            (View::Hotspots, None) | (View::TopDown | View::BottomUp, _) => {
+                code = code.or(Some(GroupBy::Function))
+            }
+            _ => {}
+        }
+        let (keys, cells) = ([(Vec::new(), Key::EMPTY)].into_iter().collect(), vec![Vec::new()]);
+        Ok(Self { task, by_cpu, code, keys, cells, owners: FxHashMap::default(), frames: Vec::new() })
+    }
+
+    /// Call before each result.
+    pub fn begin(&mut self, source: &Source) {
+        self.owners.clear();
+        self.frames = vec![None; source.frames.len()];
+    }
+
+    pub fn key(&mut self, cells: Vec<Cell>) -> Key {
+        *self.keys.entry(cells).or_insert_with_key(|cells| {
+            self.cells.push(cells.clone());
+            Key(self.cells.len() as u32 - 1)
+        })
+    }
+
+    pub fn cells(&self, key: Key) -> &[Cell] {
+        &self.cells[key.0 as usize]
+    }
+
+    pub fn has_owner(&self) -> bool {
+        self.task.is_some() || self.by_cpu
+    }
+
+    pub fn owner_columns(&self) -> Vec<Column> {
+        let mut columns = Vec::new();
+        if self.task == Some(GroupBy::Thread) {
+            columns.extend([
+                Column::shown("name", "Thread"),
+                Column::shown("tid", "TID"),
+                Column::hidden("thread_id"),
+            ]);
+        }
+        if self.task.is_some() {
+            columns.extend([Column::shown("process", "Process"), Column::shown("pid", "PID")]);
+            columns.extend([Column::hidden("process_id"), Column::hidden("rank")]);
+        }
+        columns.extend(self.by_cpu.then(|| Column::shown("cpu", "CPU")));
+        columns.extend(self.has_owner().then(|| Column::hidden("recording")));
+        columns
+    }
+
+    pub fn owner(&mut self, source: &Source, thread: &Thread, cpu: i32) -> Key {
+        let known = (thread.thread_id, if self.by_cpu { cpu } else { 0 });
+        if !self.has_owner() {
+            return Key::EMPTY;
+        } else if let Some(&key) = self.owners.get(&known) {
+            return key;
+        }
+        let number = |number: i32| Cell::Number(number.into());
+        let mut cells = Vec::new();
+        if self.task == Some(GroupBy::Thread) {
+            cells.extend([Cell::Text(thread.name.clone()), number(thread.tid), number(thread.thread_id.0)]);
+        }
+        if self.task.is_some() {
+            cells.extend([
+                Cell::Text(thread.process.clone()),
+                number(thread.pid),
+                number(thread.process_id.0),
+                number(thread.rank),
+            ]);
+        }
+        cells.extend(self.by_cpu.then(|| number(cpu)));
+        cells.push(source.stored.run.recording.as_str().into());
+        let key = self.key(cells);
+        self.owners.insert(known, key);
+        key
+    }
+
+    /// An owner in a few words.
+    pub fn owner_label(&self, key: Key) -> String {
+        let mut words = Vec::new();
+        if let [Cell::Text(name), Cell::Number(id), ..] = self.cells(key) {
+            words.push(format!("{name} ({id})"));
+        }
+        if let ([.., Cell::Number(cpu), _], true) = (self.cells(key), self.by_cpu) {
+            words.push(format!("CPU {cpu}"));
+        }
+        words.join(" on ")
+    }
+
+    pub fn code_columns(&self) -> Vec<Column> {
+        let (function, module) = (Column::shown("function", "Function"), Column::shown("module", "Module"));
+        match self.code {
+            None => Vec::new(),
+            Some(GroupBy::Module) => vec![module],
+            Some(GroupBy::Line) => vec![
+                function,
+                module,
+                Column::hidden("file"),
+                Column::hidden("line"),
+                Column::shown("source", "Source"),
+            ],
+            Some(_) => vec![function, module],
+        }
+    }
+
+    pub fn code_of(&mut self, frame: &Frame) -> Key {
+        let (function, module) = (Cell::Text(frame.function.clone()), Cell::Text(frame.module.clone()));
+        self.key(match self.code {
+            None => Vec::new(),
+            Some(GroupBy::Module) => vec![module],
+            Some(GroupBy::Line) => {
+                let source = source_line(frame).unwrap_or_default();
+                vec![
+                    function,
+                    module,
+                    Cell::Text(frame.file.clone()),
+                    Cell::Number(frame.line.into()),
+                    source.as_str().into(),
+                ]
+            }
+            Some(_) => vec![function, module],
+        })
+    }
+
+    pub fn code(&mut self, source: &Source, id: FrameId) -> Key {
+        let key = self.frames[id.index()].unwrap_or_else(|| self.code_of(source.frame(id)));
+        *self.frames[id.index()].insert(key)
+    }
+
+    /// CPU time by owner and stack.
+    pub fn cpu_time(&mut self, source: &Source) -> Result<FxHashMap<(Key, StackId), i64>> {
+        self.begin(source);
+        let mut time_ns = FxHashMap::default();
+        source.samples(|sample, thread| {
+            *time_ns.entry((self.owner(source, thread, sample.cpu), sample.stack_id)).or_default() +=
+                sample.weight_ns;
+        })?;
+        Ok(time_ns)
+    }
+}
+
+/// `solver.c:19`.
+pub fn source_line(frame: &Frame) -> Option<String> {
+    (frame.line > 0).then(|| format!("{}:{}", frame.file.rsplit('/').next().unwrap_or_default(), frame.line))
+}

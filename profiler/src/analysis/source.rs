@@ -1,0 +1,183 @@
+//! One result, seen through a filter.
+
+use std::ops::Range;
+use std::path::Path;
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+
+use super::filter::clip;
+use super::units::thousands;
+use super::{Filter, Query};
+use crate::model::{Entry, Frame, FrameId, Sample, Stack, StackId, State, Thread, ThreadId, Wait};
+use crate::store::Stored;
+
+pub struct Source<'a> {
+    pub stored: Stored,
+    pub filter: &'a Filter,
+    pub threads: Vec<Thread>,
+    /// These two are in order of id.
+    pub stacks: Vec<Stack>,
+    pub frames: Vec<Frame>,
+    /// Each thread that passes the filter, by id: its place in `threads`.
+    kept_threads: FxHashMap<ThreadId, usize>,
+    kept_stacks: Vec<bool>,
+    window: Range<i64>,
+}
+
+/// A wait's share of the time range.
+#[derive(Clone, Copy, Default)]
+pub struct Weight {
+    pub time_ns: i64,
+    /// An estimate.
+    pub count: f64,
+}
+
+impl std::ops::AddAssign for Weight {
+    fn add_assign(&mut self, other: Self) {
+        self.time_ns += other.time_ns;
+        self.count += other.count;
+    }
+}
+
+impl<'a> Source<'a> {
+    /// A recording may still be running, so a row whose ids are not known yet is passed over.
+    pub fn open(directory: &Path, query: &'a Query) -> Result<Self> {
+        let (stored, filter) = (Stored::open(directory)?, &query.filter);
+        let mut threads: Vec<Thread> = stored.load(&[])?;
+        // Threads that ended before their process was renamed have its old name.
+        threads.sort_by_key(|thread| thread.end_ns);
+        let names: FxHashMap<_, _> =
+            threads.iter().map(|thread| (thread.process_id, thread.process.clone())).collect();
+        threads.iter_mut().for_each(|thread| thread.process = names[&thread.process_id].clone());
+        let mut stacks: Vec<Stack> = stored.load(&["function", "module", "functions"])?;
+        let frames: Vec<Frame> = stored.load(&[])?;
+        let in_order = frames.iter().enumerate().all(|(index, frame)| frame.frame_id.index() == index)
+            && stacks.iter().enumerate().all(|(index, stack)| stack.stack_id.index() == index)
+            && stacks.iter().flat_map(|stack| &stack.frame_ids).all(|id| id.index() < frames.len());
+        anyhow::ensure!(
+            in_order,
+            "{} is damaged: parts of its stacks or frames are missing",
+            directory.display()
+        );
+        let passes_through = |keeps: fn(&Filter, &Frame) -> bool| {
+            let kept: Vec<bool> = frames.iter().map(|frame| keeps(filter, frame)).collect();
+            move |stack: &Stack| stack.frame_ids.iter().any(|id| kept[id.index()])
+        };
+        let (module, function) =
+            (passes_through(Filter::keeps_module), passes_through(Filter::keeps_function));
+        let kept_stacks = stacks.iter().map(|stack| module(stack) && function(stack)).collect();
+        if query.no_inline {
+            stacks.iter_mut().for_each(|stack| stack.frame_ids.retain(|id| !frames[id.index()].inlined));
+        }
+        let kept = threads.iter().enumerate().filter(|(_, thread)| filter.keeps_thread(thread));
+        let kept_threads = kept.map(|(index, thread)| (thread.thread_id, index)).collect();
+        Ok(Self {
+            stored,
+            filter,
+            threads,
+            stacks,
+            frames,
+            kept_threads,
+            kept_stacks,
+            window: filter.window(),
+        })
+    }
+
+    /// The length of the recording, within the time range.
+    pub fn duration_ns(&self) -> i64 {
+        self.within_range(0..self.stored.run.duration_ns)
+    }
+
+    pub fn within_range(&self, span: Range<i64>) -> i64 {
+        clip(span.end - span.start, span, &self.window)
+    }
+
+    /// The thread, if it passes the filter.
+    pub fn thread(&self, id: ThreadId) -> Option<&Thread> {
+        self.kept_threads.get(&id).map(|&index| &self.threads[index])
+    }
+
+    pub fn stack(&self, id: StackId) -> &Stack {
+        &self.stacks[id.index()]
+    }
+
+    pub fn frame(&self, id: FrameId) -> &Frame {
+        &self.frames[id.index()]
+    }
+
+    /// Leaf first.
+    pub fn frames_of(&self, id: StackId) -> impl DoubleEndedIterator<Item = &Frame> + Clone {
+        self.stack(id).frame_ids.iter().map(|&id| self.frame(id))
+    }
+
+    fn keeps(&self, thread: ThreadId, stack: StackId) -> Option<&Thread> {
+        self.thread(thread).filter(|_| self.kept_stacks.get(stack.index()) == Some(&true))
+    }
+
+    pub fn samples(&self, mut visit: impl FnMut(&Sample, &Thread)) -> Result<()> {
+        self.stored.scan(&[], |samples: Vec<Sample>| {
+            for sample in samples.iter().filter(|sample| self.window.contains(&sample.time_ns)) {
+                self.keeps(sample.thread_id, sample.stack_id)
+                    .into_iter()
+                    .for_each(|thread| visit(sample, thread));
+            }
+        })
+    }
+
+    pub fn waits(&self, mut visit: impl FnMut(&Wait, &Thread, Weight)) -> Result<()> {
+        self.stored.scan(&["task_state", "raw_state"], |waits: Vec<Wait>| {
+            for wait in &waits {
+                let time_ns =
+                    clip(wait.weight_ns, wait.time_ns..wait.time_ns + wait.duration_ns, &self.window);
+                if let Some(thread) = self.keeps(wait.thread_id, wait.stack_id).filter(|_| time_ns > 0) {
+                    visit(
+                        wait,
+                        thread,
+                        Weight { time_ns, count: wait.weight_ns as f64 / wait.duration_ns.max(1) as f64 },
+                    );
+                }
+            }
+        })
+    }
+
+    /// Time in each state. The ledger knows no stacks, so under a filter on code the samples stand in for it.
+    pub fn states(&self, mut visit: impl FnMut(&Thread, State, Weight)) -> Result<()> {
+        if self.filter.is_on_code() {
+            self.samples(|sample, thread| {
+                visit(thread, State::Running, Weight { time_ns: sample.weight_ns, count: 0.0 })
+            })?;
+            return self.waits(|wait, thread, weight| visit(thread, wait.reason, weight));
+        }
+        self.stored.scan(&[], |entries: Vec<Entry>| {
+            for entry in &entries {
+                let clipped = |amount| clip(amount, entry.time_ns..entry.end_ns, &self.window);
+                let weight =
+                    Weight { time_ns: clipped(entry.duration_ns), count: clipped(entry.count) as f64 };
+                if let Some(thread) =
+                    self.thread(entry.thread_id).filter(|_| weight.time_ns > 0 || weight.count > 0.0)
+                {
+                    visit(thread, entry.state, weight);
+                }
+            }
+        })
+    }
+
+    /// The gaps that the result itself admits to.
+    pub fn caveats(&self) -> Vec<String> {
+        let (run, name) = (&self.stored.run, self.stored.directory.display());
+        let mut notes = Vec::new();
+        if !run.complete {
+            notes.push(format!("{name} is incomplete: its recording was killed, or is still running."));
+        }
+        let lost = run.lost.iter().filter(|(_, count)| **count > 0);
+        let lost: Vec<String> = lost.map(|(kind, &count)| format!("{kind} {}", thousands(count))).collect();
+        if !lost.is_empty() {
+            notes.push(format!("Lost from {name}: {}.", lost.join(", ")));
+        }
+        notes.extend(
+            run.unavailable.iter().map(|(what, why)| format!("Unavailable in {name}: {what}: {why}.")),
+        );
+        notes
+    }
+}

@@ -1,0 +1,170 @@
+//! Findings about running time: the program's hot functions, and the kernel's share.
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+
+use super::tally::Tally;
+use super::{Finding, Quality};
+use crate::analysis::grouping::source_line;
+use crate::analysis::library::{is_system, own_frames};
+use crate::analysis::source::Source;
+use crate::analysis::units::share;
+use crate::model::{Frame, StackId, Text};
+
+/// Fewer samples than this say nothing about where time goes.
+const MIN_SAMPLES: i64 = 10;
+const HOT_FUNCTIONS: usize = 3;
+/// The kernel's share is a finding from this percentage.
+const KERNEL_PERCENT: i64 = 20;
+const CALLERS_SHOWN: usize = 3;
+
+/// A function's time, with that of the system code that it calls.
+#[derive(Default)]
+struct Function {
+    time_ns: i64,
+    lines: Tally<String>,
+    /// By the system function that it called.
+    callees: Tally<Text>,
+    callers: Tally<Vec<Text>>,
+}
+
+#[derive(Default)]
+pub struct CpuUse {
+    samples: i64,
+    sampled_ns: i64,
+    /// By function and module.
+    functions: FxHashMap<(Text, Text), Function>,
+    /// By the way into the kernel.
+    kernel: Tally<String>,
+}
+
+impl CpuUse {
+    pub fn add(&mut self, source: &Source, quality: &mut Quality) -> Result<()> {
+        let mut by_stack = vec![(0, 0); source.stacks.len()];
+        source.samples(|sample, _| {
+            let (samples, time_ns) = &mut by_stack[sample.stack_id.index()];
+            (*samples, *time_ns) = (*samples + 1, *time_ns + sample.weight_ns);
+        })?;
+        for (stack, (samples, time_ns)) in
+            source.stacks.iter().zip(by_stack).filter(|(_, (samples, _))| *samples > 0)
+        {
+            quality.samples += samples as u64;
+            quality.add_stack(stack.ending, samples);
+            if let Some(leaf) = source.frames_of(stack.stack_id).next().filter(|leaf| leaf.symbol.is_empty())
+            {
+                quality.unnamed.add(leaf.module.to_string(), samples);
+            }
+            self.samples += samples;
+            self.add_stack(source, stack.stack_id, time_ns);
+        }
+        Ok(())
+    }
+
+    fn add_stack(&mut self, source: &Source, stack: StackId, time_ns: i64) {
+        self.sampled_ns += time_ns;
+        let mut own = own_frames(source, stack);
+        let Some(frame) = own.next() else { return };
+        let function = self.functions.entry((frame.function.clone(), frame.module.clone())).or_default();
+        function.time_ns += time_ns;
+        source_line(frame).into_iter().for_each(|line| function.lines.add(line, time_ns));
+        let callers = own.filter(|caller| {
+            !is_system(caller) && caller.function != frame.function && &*caller.function != "_start"
+        });
+        function
+            .callers
+            .add(callers.take(CALLERS_SHOWN).map(|caller| caller.function.clone()).collect(), time_ns);
+        let below = source.frames_of(stack).take_while(|below| !std::ptr::eq(*below, frame));
+        let kernel = below.clone().take_while(|frame| frame.kernel);
+        match below.filter(|callee| !callee.inlined).last() {
+            Some(callee) if callee.kernel => {
+                function.callees.add(kernel_entry(kernel.clone()).into(), time_ns)
+            }
+            Some(callee) => function.callees.add(callee.function.clone(), time_ns),
+            None => {}
+        }
+        if source.frames_of(stack).next().is_some_and(|leaf| leaf.kernel) {
+            self.kernel.add(kernel_entry(source.frames_of(stack).take_while(|frame| frame.kernel)), time_ns);
+        }
+    }
+
+    /// Shares come from the samples, and are scaled to the exact `running_ns`.
+    pub fn findings(self, running_ns: i64) -> Vec<Finding> {
+        if self.samples < MIN_SAMPLES {
+            return Vec::new();
+        }
+        let scaled = |time_ns: i64| (time_ns as f64 / self.sampled_ns as f64 * running_ns as f64) as i64;
+        let finding = |kind, title, evidence, function, time_ns, next| {
+            let title = format!("{title}, {} of CPU time", share(time_ns, self.sampled_ns));
+            Finding {
+                kind,
+                title,
+                evidence,
+                function,
+                time_ns: scaled(time_ns),
+                gain_ns: scaled(time_ns),
+                next,
+            }
+        };
+        let mut functions: Vec<_> = self.functions.iter().collect();
+        functions.sort_by_key(|&(name, function)| (-function.time_ns, name));
+        let mut findings = Vec::new();
+        for ((name, module), function) in functions.into_iter().take(HOT_FUNCTIONS) {
+            let place = function.lines.top().map_or(&**module, |(line, _)| line);
+            let title = if name.contains(&**module) { name.to_string() } else { format!("{name} ({place})") };
+            let callee = function.callees.top().filter(|&(_, time_ns)| time_ns * 5 >= function.time_ns);
+            let callers = function.callers.top().filter(|(callers, _)| !callers.is_empty());
+            let evidence = [
+                callee.map(|(callee, time_ns)| {
+                    format!("{} of it in {callee}", share(time_ns, function.time_ns))
+                }),
+                callers.map(|(callers, time_ns)| {
+                    let how_much = if time_ns * 10 >= function.time_ns * 9 {
+                        "called".to_owned()
+                    } else {
+                        share(time_ns, function.time_ns)
+                    };
+                    format!("{how_much} from {}", callers.join(" < "))
+                }),
+            ];
+            let evidence = evidence.into_iter().flatten().collect();
+            findings.push(finding(
+                "hotspot",
+                format!("Hot code in {title}"),
+                evidence,
+                name.to_string(),
+                function.time_ns,
+                "--view hotspots",
+            ));
+        }
+        let kernel_ns = self.kernel.total();
+        if let Some((entry, time_ns)) =
+            self.kernel.top().filter(|_| kernel_ns * 100 >= self.sampled_ns * KERNEL_PERCENT)
+        {
+            let evidence = vec![format!("{} of it in {entry}", share(time_ns, kernel_ns))];
+            findings.push(finding(
+                "kernel",
+                "Kernel code".to_owned(),
+                evidence,
+                String::new(),
+                kernel_ns,
+                "--view top-down --module kernel",
+            ));
+        }
+        findings
+    }
+}
+
+/// Why the kernel ran, from its frames, leaf first.
+fn kernel_entry<'a>(frames: impl Iterator<Item = &'a Frame>) -> String {
+    let entry = |frame: &Frame| match &*frame.function {
+        "asm_exc_page_fault" => Some("page faults".to_owned()),
+        name if name.starts_with("asm_sysvec_") || name == "asm_common_interrupt" => {
+            Some("interrupts".to_owned())
+        }
+        name => name
+            .strip_prefix("__x64_sys_")
+            .or(name.strip_prefix("__do_sys_"))
+            .map(|call| format!("the {call} system call")),
+    };
+    frames.filter_map(entry).last().unwrap_or_else(|| "the kernel".to_owned())
+}

@@ -1,0 +1,121 @@
+//! The `waits` view: time off the CPU, by reason and by stack or some other grouping.
+
+use std::cmp::Reverse;
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+
+use super::grouping::{Grouping, Key, source_line};
+use super::library::{is_scheduler, own_frames};
+use super::source::{Source, Weight};
+use super::{Cell, Column, Fold, Table, units};
+use crate::model::{Frame, StackId, State};
+
+#[derive(Clone, Copy, Default)]
+struct Waited {
+    weight: Weight,
+    longest_ns: i64,
+}
+
+impl Waited {
+    fn add(&mut self, other: Self) {
+        self.weight += other.weight;
+        self.longest_ns = self.longest_ns.max(other.longest_ns);
+    }
+}
+
+pub struct Waits {
+    grouping: Grouping,
+    /// By reason, owner and code.
+    groups: FxHashMap<(State, Key, Key), Waited>,
+}
+
+impl Waits {
+    pub fn new(grouping: Grouping) -> Self {
+        Self { grouping, groups: FxHashMap::default() }
+    }
+
+    fn is_by_stack(&self) -> bool {
+        self.grouping.code.is_none() && !self.grouping.has_owner()
+    }
+
+    fn code(&mut self, source: &Source, stack: StackId) -> Key {
+        let unknown = Frame::default();
+        let own = own_frames(source, stack).next().unwrap_or(&unknown);
+        if !self.is_by_stack() {
+            return self.grouping.code_of(own);
+        }
+        let frames = source.frames_of(stack).skip_while(|frame| is_scheduler(frame));
+        let mut functions: Vec<_> = frames.map(|frame| frame.function.clone()).collect();
+        if !source.stack(stack).complete {
+            functions.push(format!("[incomplete: {}]", source.stack(stack).ending.name()).into());
+        }
+        let line = source_line(own).unwrap_or_default();
+        self.grouping.key(vec![
+            Cell::Text(own.function.clone()),
+            Cell::Text(own.module.clone()),
+            line.as_str().into(),
+            Cell::Stack(functions),
+        ])
+    }
+
+    pub fn finish(self) -> Table {
+        let (grouping, all_ns) =
+            (&self.grouping, self.groups.values().map(|waited| waited.weight.time_ns).sum());
+        let mut groups: Vec<_> = self.groups.iter().collect();
+        groups.sort_by_key(|&(&(reason, owner, code), waited)| {
+            (Reverse(waited.weight.time_ns), reason, grouping.cells(code), grouping.cells(owner))
+        });
+        let row =
+            |(&(reason, owner, code), &Waited { weight, longest_ns }): (&(State, Key, Key), &Waited)| {
+                let count = Cell::Count(weight.count.round() as i64);
+                let figures = [
+                    Cell::Duration(weight.time_ns),
+                    Cell::Share(weight.time_ns, all_ns),
+                    count,
+                    Cell::Duration(longest_ns),
+                    reason.name().into(),
+                ];
+                [&figures, grouping.cells(owner), grouping.cells(code)].concat()
+            };
+        let shown = |(key, heading)| Column::shown(key, heading);
+        let mut columns = [
+            ("wait_ns", "Waited"),
+            ("percent", "%"),
+            ("count", "Count"),
+            ("longest_ns", "Longest"),
+            ("reason", "Reason"),
+        ]
+        .map(shown)
+        .to_vec();
+        columns.extend([grouping.owner_columns(), grouping.code_columns()].concat());
+        if self.is_by_stack() {
+            columns.extend(
+                [("function", "Function"), ("module", "Module"), ("source", "Source"), ("stack", "")]
+                    .map(shown),
+            );
+        }
+        let title = format!("Time off the CPU: {}, estimated from sampled waits", units::duration(all_ns));
+        Table { title, columns, rows: groups.into_iter().map(row).collect(), omitted: 0 }
+    }
+}
+
+impl Fold for Waits {
+    fn add(&mut self, source: &Source) -> Result<()> {
+        self.grouping.begin(source);
+        let mut by_stack = FxHashMap::<_, Waited>::default();
+        source.waits(|wait, thread, weight| {
+            let owner = self.grouping.owner(source, thread, wait.cpu);
+            let longest_ns = source.within_range(wait.time_ns..wait.time_ns + wait.duration_ns);
+            by_stack
+                .entry((wait.reason, owner, wait.stack_id))
+                .or_default()
+                .add(Waited { weight, longest_ns });
+        })?;
+        for ((reason, owner, stack), waited) in by_stack {
+            let code = self.code(source, stack);
+            self.groups.entry((reason, owner, code)).or_default().add(waited);
+        }
+        Ok(())
+    }
+}

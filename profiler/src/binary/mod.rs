@@ -1,0 +1,117 @@
+//! One ELF file: its identity, unwind data, symbols and source lines. Its contents are not trusted.
+
+pub mod cfi;
+pub mod code;
+mod lines;
+pub mod names;
+mod symbols;
+
+use std::cell::OnceCell;
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, MetadataExt};
+
+use object::elf::{self, FileHeader64};
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
+use object::{LittleEndian as LE, ReadCache};
+
+use self::cfi::Cfi;
+pub use self::lines::SourceFrame;
+use self::symbols::Symbols;
+
+/// A loaded range of the file.
+struct Segment {
+    offsets: Range<u64>,
+    address: u64,
+}
+
+pub struct Binary {
+    file: File,
+    /// The size and modification time when it was opened.
+    stamp: (u64, i64, i64),
+    pub inode: u64,
+    pub build_id: Option<Box<[u8]>>,
+    segments: Vec<Segment>,
+    eh_frame: Option<Segment>,
+    has_dwarf: bool,
+    cfi: OnceCell<Option<Cfi>>,
+    symbols: OnceCell<Symbols>,
+}
+
+fn stamp(file: &File) -> Option<(u64, i64, i64)> {
+    file.metadata().ok().map(|metadata| (metadata.len(), metadata.mtime(), metadata.mtime_nsec()))
+}
+
+impl Binary {
+    /// Reads only the headers. `None` for anything but 64-bit ELF.
+    pub fn open(file: File) -> Option<Self> {
+        let data = &ReadCache::new(&file);
+        let header = FileHeader64::<LE>::parse(data).ok()?;
+        let (mut segments, mut build_id) = (Vec::new(), None);
+        for segment in header.program_headers(LE, data).ok()? {
+            if segment.p_type(LE) == elf::PT_LOAD {
+                let (start, length) = segment.file_range(LE);
+                segments.push(Segment {
+                    offsets: start..start.checked_add(length)?,
+                    address: segment.p_vaddr(LE),
+                });
+            }
+            for note in segment.notes(LE, data).ok().flatten().into_iter().flatten().map_while(Result::ok) {
+                if note.name() == elf::ELF_NOTE_GNU && note.n_type(LE) == elf::NT_GNU_BUILD_ID {
+                    build_id = Some(note.desc().into());
+                }
+            }
+        }
+        let sections = header.sections(LE, data).unwrap_or_default();
+        let eh_frame = sections.section_by_name(LE, b".eh_frame").and_then(|(_, section)| {
+            let (start, length) = section.file_range(LE)?;
+            Some(Segment { offsets: start..start.checked_add(length)?, address: section.sh_addr(LE) })
+        });
+        let has_dwarf = sections.section_by_name(LE, b".debug_info").is_some();
+        let (stamp, inode) = (stamp(&file)?, file.metadata().ok()?.ino());
+        Some(Self {
+            file,
+            stamp,
+            inode,
+            build_id,
+            segments,
+            eh_frame,
+            has_dwarf,
+            cfi: OnceCell::new(),
+            symbols: OnceCell::new(),
+        })
+    }
+
+    /// False once the file has been written to: what is read from it then belongs to another program.
+    pub fn is_unchanged(&self) -> bool {
+        stamp(&self.file) == Some(self.stamp)
+    }
+
+    /// The address that the linker gave to this offset in the file.
+    pub fn address_of(&self, offset: u64) -> Option<u64> {
+        let segment = self.segments.iter().find(|segment| segment.offsets.contains(&offset))?;
+        segment.address.checked_add(offset - segment.offsets.start)
+    }
+
+    pub fn read(&self, offsets: Range<u64>) -> Option<Vec<u8>> {
+        if offsets.end > self.stamp.0 || !self.is_unchanged() {
+            return None;
+        }
+        let mut bytes = vec![0; offsets.end.checked_sub(offsets.start)? as usize];
+        self.file.read_exact_at(&mut bytes, offsets.start).ok().map(|()| bytes)
+    }
+
+    pub fn cfi(&self) -> Option<&Cfi> {
+        let load = || {
+            let section = self.eh_frame.as_ref()?;
+            Cfi::new(self.read(section.offsets.clone())?, section.address)
+        };
+        self.cfi.get_or_init(load).as_ref()
+    }
+
+    /// The symbol that covers an address. Never a mere neighbour.
+    pub fn symbol(&self, address: u64) -> Option<&str> {
+        let load = || if self.is_unchanged() { Symbols::load(&self.file) } else { Symbols::default() };
+        self.symbols.get_or_init(load).find(address)
+    }
+}

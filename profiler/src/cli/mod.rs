@@ -1,0 +1,60 @@
+//! The command line: a thin file for each command.
+
+mod doctor;
+mod record;
+mod report;
+mod values;
+
+use std::io::{self, ErrorKind, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Where did the time go, and what should I fix first?
+#[derive(Parser)]
+#[command(version, max_term_width = 100)]
+enum Command {
+    /// Record a command, running processes, a cgroup or the whole node
+    Record(record::Arguments),
+    /// Show one view of a result
+    Report(report::Arguments),
+    /// Check what this machine supports, and how to mend what it lacks
+    Doctor,
+    /// The privileged half of `record`
+    #[command(hide = true)]
+    Collector {
+        socket: String,
+        #[arg(long)]
+        leave_parent: bool,
+    },
+}
+
+pub fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Record(arguments) => record::run(arguments),
+        Command::Report(arguments) => report::run(arguments),
+        Command::Doctor => doctor::run(),
+        Command::Collector { socket, leave_parent } => {
+            crate::record::collector::run(&socket, leave_parent).map(|()| ExitCode::SUCCESS)
+        }
+    };
+    outcome.unwrap_or_else(|error| {
+        // A reader such as `head` has had all that it wanted.
+        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        complain(&error);
+        ExitCode::FAILURE
+    })
+}
+
+fn complain(error: &anyhow::Error) {
+    for (index, line) in format!("{error:#}").lines().enumerate() {
+        _ = writeln!(
+            io::stderr(),
+            "{}{}",
+            if index == 0 { "profiler: " } else { "" },
+            crate::report::printable(line)
+        );
+    }
+}

@@ -1,0 +1,58 @@
+//! Values as people type them.
+
+use std::time::Duration;
+
+/// `30s`, `1.5 min`, `250ms`, or a bare number of seconds.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let seconds = text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    // `M` would be months.
+    let parsed = seconds.or_else(|| humantime::parse_duration(&text.to_lowercase()).ok());
+    parsed
+        .filter(|duration| i64::try_from(duration.as_nanos()).is_ok())
+        .ok_or("write a time such as 30s, 1.5m or 250ms".to_owned())
+}
+
+pub fn positive_duration(text: &str) -> Result<Duration, String> {
+    duration(text).and_then(|duration| {
+        if duration.is_zero() { Err("it must be more than zero".to_owned()) } else { Ok(duration) }
+    })
+}
+
+/// Process ids, apart by commas or by the spaces and newlines that `pidof` and `pgrep` print.
+#[derive(Clone)]
+pub struct Pids(pub Vec<u32>);
+
+pub fn pids(text: &str) -> Result<Pids, String> {
+    let words = text.split([',', ' ', '\t', '\r', '\n']).filter(|word| !word.is_empty());
+    let pids: Vec<u32> = words
+        .map(|word| word.parse().map_err(|_| format!("{word:?} is not a process id")))
+        .collect::<Result<_, _>>()?;
+    if pids.is_empty() { Err("no process id was given".to_owned()) } else { Ok(Pids(pids)) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_time_can_be_written_many_ways() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..500 {
+            let quarters = random.u64(..10_000);
+            let (ms, seconds) = (quarters * 250, quarters as f64 / 4.0);
+            for text in
+                [format!("{seconds}"), format!("{seconds}s"), format!(" {seconds} S"), format!("{ms}ms")]
+            {
+                assert_eq!(duration(&text), Ok(Duration::from_millis(ms)), "{text}");
+            }
+        }
+        assert_eq!(duration("2M"), Ok(Duration::from_secs(120)));
+        assert!(["", "-1", "nan", "1e30", "1,5s", "3 parsecs"].iter().all(|text| duration(text).is_err()));
+    }
+
+    #[test]
+    fn pids_come_in_any_list() {
+        assert_eq!(pids("1, 2\n3 ").unwrap().0, [1, 2, 3]);
+        assert!(pids("").is_err() && pids("1,x").is_err());
+    }
+}

@@ -1,0 +1,246 @@
+//! The thread that empties the rings and minds the timers. It only copies, so that it never falls behind.
+
+use std::collections::BTreeMap;
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use nix::poll::{PollFd, PollFlags, poll};
+use profiler_common::wire::{Capture, Header, ONE_PERIOD, Report, kind};
+use tokio::sync::Notify;
+
+use super::event::{Batch, Event, RawStack, take};
+use super::pace::Pace;
+use super::probes::Outputs;
+use crate::kernel::perf::{Notice, Timer};
+use crate::kernel::{clock, cpus};
+use crate::model::Loss;
+
+/// How long records may sit in a ring that is not filling up.
+const LINGER_MS: u16 = 50;
+const CPU_CHECK_EVERY: Duration = Duration::from_secs(1);
+/// Stacks that would take the backlog past this are dropped, and counted.
+const MAX_BACKLOG_BYTES: usize = 256 << 20;
+
+type Events = Vec<(u64, Event)>;
+
+pub struct Drain {
+    inbox: Option<Sender<Events>>,
+    bell: PipeWriter,
+}
+
+impl Drain {
+    pub fn start(
+        outputs: Outputs,
+        mut pace: Pace,
+        cpus: &[u32],
+        batches: Sender<Batch>,
+        moved: Arc<Notify>,
+    ) -> Result<Self> {
+        let (period_ns, lasts) = pace.next(Duration::ZERO);
+        let open = |&cpu: &u32| {
+            let timer = Timer::open(cpu, period_ns, outputs.sampler.as_fd());
+            Ok((
+                cpu,
+                timer.with_context(|| {
+                    format!("cannot start the sampling timer on CPU {cpu} (perf_event_open)")
+                })?,
+            ))
+        };
+        let timers = cpus.iter().map(open).collect::<Result<_>>()?;
+        let ((sender, inbox), (rung, bell)) = (mpsc::channel(), io::pipe()?);
+        let started = Instant::now();
+        let worker = Worker {
+            outputs,
+            timers,
+            pace,
+            started,
+            retune_at: started + lasts,
+            check_cpus_at: started + CPU_CHECK_EVERY,
+            decoder: Decoder {
+                period_ns,
+                moved,
+                events: Vec::new(),
+                bytes: 0,
+                backlog_bytes: Arc::default(),
+            },
+            rung,
+        };
+        thread::Builder::new()
+            .name("profiler-drain".to_owned())
+            .spawn(move || worker.run(&inbox, batches))?;
+        Ok(Self { inbox: Some(sender), bell })
+    }
+
+    /// Merges events from elsewhere into the stream.
+    pub fn add(&mut self, events: Events) {
+        if self.inbox.as_ref().is_some_and(|inbox| inbox.send(events).is_ok()) {
+            _ = self.bell.write(&[0]);
+        }
+    }
+
+    /// Ends the stream after all that was added.
+    pub fn stop(&mut self) {
+        self.inbox = None;
+        _ = self.bell.write(&[0]);
+    }
+}
+
+struct Worker {
+    outputs: Outputs,
+    timers: BTreeMap<u32, Timer>,
+    pace: Pace,
+    started: Instant,
+    retune_at: Instant,
+    check_cpus_at: Instant,
+    decoder: Decoder,
+    rung: PipeReader,
+}
+
+impl Worker {
+    fn run(mut self, inbox: &Receiver<Events>, batches: Sender<Batch>) {
+        loop {
+            self.wait();
+            let stopped = loop {
+                match inbox.try_recv() {
+                    Ok(events) => self.decoder.events.extend(events),
+                    Err(error) => break error == TryRecvError::Disconnected,
+                }
+            };
+            let batch = self.drain();
+            if (!batch.events.is_empty() && batches.send(batch).is_err()) || stopped {
+                break;
+            }
+            self.mind_timers();
+        }
+        // Closing perf events is slow, and the result need not wait for it.
+        drop(batches);
+    }
+
+    fn wait(&mut self) {
+        let rings = [self.rung.as_fd(), self.outputs.stacks.as_fd(), self.outputs.threads.as_fd()];
+        let sources = rings.into_iter().chain(self.timers.values().map(AsFd::as_fd));
+        let mut sources: Vec<PollFd> = sources.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
+        if poll(&mut sources, LINGER_MS).is_ok() && sources[0].any() == Some(true) {
+            _ = self.rung.read(&mut [0; 256]);
+        }
+    }
+
+    /// All that happened before this call, in order. Later events wait for the next one, by when
+    /// whatever led up to them has been read from the other rings too.
+    fn drain(&mut self) -> Batch {
+        let cut_ns = clock::now_ns();
+        for ring in [&mut self.outputs.stacks, &mut self.outputs.threads] {
+            while let Some(record) = ring.next() {
+                // Stopping at the cut keeps a busy ring from starving the others.
+                if self.decoder.record(&record).is_some_and(|time_ns| time_ns > cut_ns + 1_000_000) {
+                    break;
+                }
+            }
+        }
+        for timer in self.timers.values_mut() {
+            timer.drain(|time_ns, notice| self.decoder.notice(time_ns, notice));
+        }
+        if let Some(logger) = &mut self.outputs.logger {
+            logger.flush();
+        }
+        self.decoder.batch(cut_ns)
+    }
+
+    fn mind_timers(&mut self) {
+        let now = Instant::now();
+        if now >= self.retune_at {
+            let (period_ns, lasts) = self.pace.next(now - self.started);
+            (self.decoder.period_ns, self.retune_at) = (period_ns, now + lasts);
+            self.timers.values().for_each(|timer| _ = timer.set_period(period_ns));
+        }
+        if now >= self.check_cpus_at {
+            self.check_cpus_at = now + CPU_CHECK_EVERY;
+            self.timers.retain(|_, timer| timer.is_ticking());
+            for cpu in cpus::online().unwrap_or_default() {
+                if !self.timers.contains_key(&cpu)
+                    && let Ok(timer) = Timer::open(cpu, self.decoder.period_ns, self.outputs.sampler.as_fd())
+                {
+                    self.timers.insert(cpu, timer);
+                    self.decoder.events.push((clock::now_ns(), Event::Lost(Loss::CpuRestarts, 1)));
+                }
+            }
+        }
+    }
+}
+
+/// Turns records into events.
+struct Decoder {
+    period_ns: u64,
+    moved: Arc<Notify>,
+    events: Events,
+    /// Stack bytes that have been copied since the last batch.
+    bytes: usize,
+    backlog_bytes: Arc<AtomicUsize>,
+}
+
+impl Decoder {
+    /// Returns the record's time.
+    fn record(&mut self, mut bytes: &[u8]) -> Option<u64> {
+        let whole = bytes;
+        let Header { kind, cpu, time_ns } = take(&mut bytes)?;
+        let event = match kind {
+            kind::SAMPLE => self.stack(whole, Loss::Samples, |stack, period_ns| Event::Sample {
+                weight_ns: period_ns * stack.capture.occasion.periods / ONE_PERIOD,
+                stack,
+            })?,
+            kind::WAIT => self.stack(whole, Loss::Waits, |stack, _| Event::Wait(stack))?,
+            kind::WAKE => self.stack(whole, Loss::Wakers, |stack, _| Event::Wake(stack))?,
+            kind::OUTSIDE => Event::Outside { cpu, weight_ns: self.period_ns },
+            kind::MOVED => {
+                self.moved.notify_one();
+                return Some(time_ns);
+            }
+            _ => Event::Report { kind, report: Box::new(take::<Report>(&mut bytes)?) },
+        };
+        self.events.push((time_ns, event));
+        Some(time_ns)
+    }
+
+    fn stack(
+        &mut self,
+        mut bytes: &[u8],
+        loss: Loss,
+        event: fn(Box<RawStack>, u64) -> Event,
+    ) -> Option<Event> {
+        if self.backlog_bytes.load(Ordering::Relaxed) > MAX_BACKLOG_BYTES {
+            return Some(Event::Lost(loss, 1));
+        }
+        let capture: Capture = take(&mut bytes)?;
+        let bytes = bytes.get(..capture.stack_bytes as usize)?.to_vec();
+        self.bytes += size_of::<Capture>() + bytes.len();
+        Some(event(Box::new(RawStack { capture, bytes }), self.period_ns))
+    }
+
+    fn notice(&mut self, time_ns: u64, notice: Notice) {
+        let event = match notice {
+            Notice::Mapped { pid, mapping } => Event::Mapped { pid, mapping: Box::new(mapping) },
+            Notice::Exec { pid } => Event::Exec { pid },
+            Notice::Lost { records } => Event::Lost(Loss::Mappings, records),
+            Notice::Throttled => Event::Lost(Loss::Throttles, 1),
+        };
+        self.events.push((time_ns, event));
+    }
+
+    fn batch(&mut self, cut_ns: u64) -> Batch {
+        self.events.sort_by_key(|&(time_ns, _)| time_ns);
+        let later = self.events.split_off(self.events.partition_point(|&(time_ns, _)| time_ns <= cut_ns));
+        let bytes = std::mem::take(&mut self.bytes);
+        self.backlog_bytes.fetch_add(bytes, Ordering::Relaxed);
+        Batch {
+            events: std::mem::replace(&mut self.events, later),
+            bytes,
+            backlog_bytes: self.backlog_bytes.clone(),
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! What the collector hears from the kernel.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use bytemuck::Pod;
+use profiler_common::wire::{Capture, Glimpse, Report};
+
+use crate::kernel::proc::Mapping;
+use crate::model::Loss;
+
+pub struct RawStack {
+    pub capture: Capture,
+    /// The user stack, from `capture.stack_base` up.
+    pub bytes: Vec<u8>,
+}
+
+pub enum Event {
+    /// `kind` is one of [`profiler_common::wire::kind`].
+    Report {
+        kind: u32,
+        report: Box<Report>,
+    },
+    Glimpse(Box<(Glimpse, Report)>),
+    Sample {
+        stack: Box<RawStack>,
+        weight_ns: u64,
+    },
+    Wait(Box<RawStack>),
+    Wake(Box<RawStack>),
+    /// A wait in progress. Its time is when the bytes had been read.
+    Sleeper(Box<RawStack>),
+    /// A sample of a task beyond our PID namespace.
+    Outside {
+        cpu: u32,
+        weight_ns: u64,
+    },
+    Mapped {
+        pid: u32,
+        mapping: Box<Mapping>,
+    },
+    /// The process's old address space is gone.
+    Exec {
+        pid: u32,
+    },
+    /// A loss that user space noticed.
+    Lost(Loss, u64),
+    /// The end of a part, with the probes' own totals of what they lost.
+    Checkpoint {
+        end_ns: u64,
+        lost: Vec<(Loss, u64)>,
+    },
+}
+
+/// Events with their times, in order. Its stack bytes count against the backlog until it is dropped.
+pub struct Batch {
+    pub events: Vec<(u64, Event)>,
+    pub(super) bytes: usize,
+    pub(super) backlog_bytes: Arc<AtomicUsize>,
+}
+
+impl Drop for Batch {
+    fn drop(&mut self) {
+        self.backlog_bytes.fetch_sub(self.bytes, Ordering::Relaxed);
+    }
+}
+
+/// Takes a record off the front of `bytes`, if they are long enough.
+pub(super) fn take<T: Pod>(bytes: &mut &[u8]) -> Option<T> {
+    bytes.split_off(..size_of::<T>()).map(bytemuck::pod_read_unaligned)
+}

@@ -1,0 +1,136 @@
+//! Loads the probes, points them at the target, and turns what they send into events in time order.
+
+mod census;
+mod drain;
+mod event;
+mod pace;
+mod probes;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Result, ensure};
+use profiler_common::wire::Counter;
+use tokio::sync::Notify;
+
+use self::drain::Drain;
+pub use self::event::{Batch, Event, RawStack};
+use self::pace::Pace;
+use self::probes::Probes;
+use crate::kernel::{clock, cpus, support};
+use crate::model::{Loss, Settings, Target};
+
+/// Things that can be unavailable.
+pub const WAIT_STACKS: &str = "wait stacks";
+pub const KERNEL_NAMES: &str = "kernel names";
+
+/// How long the last census waits for threads that have been reaped but have yet to leave their CPU.
+const EXIT_PATIENCE: Duration = Duration::from_millis(500);
+/// A census adopts the children of the last one's finds, so a deep tree with wrapped ids needs several.
+const MAX_ADOPTION_ROUNDS: usize = 32;
+
+/// A recording in progress.
+pub struct Collection {
+    probes: Probes,
+    drain: Drain,
+    /// The moment from which times count, by the probes' clock and by the wall.
+    pub origin: (u64, SystemTime),
+    pub cpus: Vec<u32>,
+    pub settings: Settings,
+    /// Notified when a process crosses the edge of the target cgroup: call [`adopt`](Self::adopt).
+    pub moved: Arc<Notify>,
+}
+
+impl Collection {
+    pub fn start(target: &Target, frequency_hz: Option<u32>) -> Result<(Self, Receiver<Batch>)> {
+        let cpus = cpus::online()?;
+        let pace = Pace::new(frequency_hz, cpus.len());
+        let mut probes = Probes::load(target, cpus.len())?;
+        let settings = pace.settings(probes.wait_hook.as_deref().unwrap_or_default());
+        let (sender, batches) = mpsc::channel();
+        let moved = Arc::new(Notify::new());
+        let drain = Drain::start(probes.take_outputs()?, pace, &cpus, sender, moved.clone())?;
+        let origin = (clock::now_ns(), SystemTime::now());
+        let mut collection = Self { probes, drain, origin, cpus, settings, moved };
+        collection.probes.open_gate()?;
+        if !matches!(target, Target::Command { .. }) {
+            collection.adopt()?;
+        }
+        if let Target::Processes { pids } = target {
+            ensure!(collection.live_threads()? > 0, "no such process: PID {} has exited", pids[0]);
+            collection.probes.forget_chosen(pids)?;
+        }
+        Ok((collection, batches))
+    }
+
+    /// What this machine cannot measure, and why.
+    pub fn unavailable(&self) -> BTreeMap<String, String> {
+        let wait_stacks =
+            self.probes.wait_hook.as_ref().err().map(|error| (WAIT_STACKS, format!("{error:#}")));
+        let names = support::kernel_names().err().map(|error| (KERNEL_NAMES, format!("{error:#}")));
+        wait_stacks.into_iter().chain(names).map(|(what, why)| (what.to_owned(), why)).collect()
+    }
+
+    /// Brings the set of target threads up to date.
+    pub fn adopt(&mut self) -> Result<()> {
+        for _ in 0..MAX_ADOPTION_ROUNDS {
+            if self.census()?.adopted == 0 {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn live_threads(&self) -> Result<u64> {
+        // In this order, a thread that comes and goes between the two reads cannot hide a living one.
+        let ended = self.probes.count(Counter::ThreadsEnded)?;
+        Ok(self.probes.count(Counter::ThreadsBegun)?.saturating_sub(ended))
+    }
+
+    /// Looks at every thread, and ends the current part.
+    pub fn checkpoint(&mut self) -> Result<()> {
+        // A sleeper's stack is trusted only once a later census finds it still in the same wait.
+        if self.census()?.sleepers > 0 {
+            self.census()?;
+        }
+        self.end_part(clock::now_ns())
+    }
+
+    /// Stops the clock, and ends the last part. Dropping the collection then unloads the probes.
+    pub fn finish(&mut self) -> Result<()> {
+        if self.live_threads()? > 0 {
+            self.census()?;
+        }
+        let end_ns = self.probes.freeze()?;
+        let deadline = Instant::now() + EXIT_PATIENCE;
+        while self.census()?.threads < self.live_threads()? && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        self.end_part(end_ns)?;
+        self.drain.stop();
+        Ok(())
+    }
+
+    fn census(&mut self) -> Result<census::Tally> {
+        let (events, tally) = census::parse(&self.probes.run_census()?);
+        self.drain.add(events);
+        Ok(tally)
+    }
+
+    fn end_part(&mut self, end_ns: u64) -> Result<()> {
+        let lost = [
+            (Loss::Samples, Counter::LostSamples),
+            (Loss::Waits, Counter::LostWaits),
+            (Loss::Wakers, Counter::LostWakers),
+            (Loss::Reports, Counter::LostReports),
+            (Loss::Threads, Counter::LostThreads),
+            (Loss::WakeUps, Counter::MissedWakeUps),
+        ];
+        let lost = lost.into_iter().map(|(loss, counter)| Ok((loss, self.probes.count(counter)?)));
+        self.drain
+            .add(vec![(clock::now_ns(), Event::Checkpoint { end_ns, lost: lost.collect::<Result<_>>()? })]);
+        Ok(())
+    }
+}

@@ -1,0 +1,200 @@
+//! The embedded probes: configured for this kernel and this target, loaded and attached.
+
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+use aya::maps::{Array, HashMap, Map, MapData, PerCpuArray, RingBuf};
+use aya::programs::{BtfTracePoint, Iter, KProbe, PerfEvent, Program, ProgramError, ProgramFd};
+use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
+use aya_log::EbpfLogger;
+use profiler_common::config::{Config, Layout, scope};
+use profiler_common::wire::Counter;
+
+use crate::kernel::btf::Btf;
+use crate::kernel::symbols::SYMBOLS;
+use crate::kernel::{calls, cgroup, clock, proc, support};
+use crate::model::Target;
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../probes/x86_64.o");
+
+/// The sizes of the stack ring and the thread ring. Each is a power of two.
+fn ring_bytes(cpus: usize) -> (u32, u32) {
+    let stack_bytes = (cpus.next_power_of_two() << 20).clamp(16 << 20, 128 << 20) as u32;
+    (stack_bytes, stack_bytes / 4)
+}
+
+/// The ends that the draining thread holds.
+pub struct Outputs {
+    pub stacks: RingBuf<MapData>,
+    pub threads: RingBuf<MapData>,
+    pub logger: Option<EbpfLogger<&'static dyn log::Log>>,
+    /// The program for the timers to run.
+    pub sampler: ProgramFd,
+}
+
+pub struct Probes {
+    ebpf: Ebpf,
+    logger: Option<EbpfLogger<&'static dyn log::Log>>,
+    /// The hook that takes the stacks of waits. Without one, waits are still counted.
+    pub wait_hook: Result<String>,
+}
+
+impl Probes {
+    /// Loads and attaches everything but the timers. Nothing is recorded until the gate opens.
+    pub fn load(target: &Target, cpus: usize) -> Result<Self> {
+        support::privilege().and_then(|()| support::own_proc()).and_then(|()| support::no_lockdown())?;
+        let btf_data = support::read_btf()?;
+        let btf = Btf::parse(&btf_data)?;
+        support::new_enough(&btf)?;
+        let (stack_bytes, thread_bytes) = ring_bytes(cpus);
+        let mut config = Config {
+            layout: Layout::resolve(|path| btf.bit_offset(path))?,
+            pid_namespace: proc::pid_namespace()?,
+            stack_ring_wake_bytes: u64::from(stack_bytes) / 8,
+            thread_ring_wake_bytes: u64::from(thread_bytes) / 8,
+            call_reasons: calls::reasons(),
+            ..bytemuck::Zeroable::zeroed()
+        };
+        let chosen = aim(&mut config, target)?;
+        let verbose = log::log_enabled!(log::Level::Debug);
+        // At level 0 the verifier removes the logging as dead code.
+        let log_level = if verbose { aya_log::Level::Debug as u8 } else { 0 };
+        let ebpf = EbpfLoader::new()
+            .btf(None)
+            .allow_unsupported_maps()
+            .verifier_log_level(if verbose { VerifierLogLevel::default() } else { VerifierLogLevel::STATS })
+            .override_global("CONFIG", bytemuck::bytes_of(&config), true)
+            .override_global(aya_log::LEVEL, &log_level, true)
+            .map_max_entries("STACK_RING", stack_bytes)
+            .map_max_entries("THREAD_RING", thread_bytes)
+            .map_max_entries("CHOSEN", chosen.len().max(1) as u32)
+            .load(OBJECT)
+            .context("the kernel refused the probes' maps. `profiler doctor` checks the usual causes")?;
+        let mut probes = Self { ebpf, logger: None, wait_hook: Ok(String::new()) };
+        for pid in chosen {
+            probes.chosen()?.insert(pid, 1, 0)?;
+        }
+        probes.attach(&btf, &aya::Btf::parse(&btf_data, aya::Endianness::default())?, config.scope)?;
+        if verbose {
+            probes.logger = Some(EbpfLogger::init(&mut probes.ebpf)?);
+        }
+        Ok(probes)
+    }
+
+    fn attach(&mut self, btf: &Btf, types: &aya::Btf, scope: u32) -> Result<()> {
+        let mut tracepoint = |name: &str| {
+            self.with_program(name, |program: &mut BtfTracePoint| {
+                program.load(name, types)?;
+                program.attach().map(|_| name.to_owned())
+            })
+        };
+        for name in ["sched_switch", "sched_waking", "task_newtask", "sched_process_exec"] {
+            tracepoint(name)?;
+        }
+        if scope == scope::CGROUP {
+            tracepoint("cgroup_attach_task")?;
+        }
+        self.wait_hook = if btf.has_tracepoint("sched_exit_tp") {
+            tracepoint("sched_exit_tp")
+        } else {
+            self.attach_kprobe()
+        };
+        self.with_program("census", |program: &mut Iter| program.load("task", types))?;
+        self.with_program("cpu_sample", PerfEvent::load)
+    }
+
+    fn attach_kprobe(&mut self) -> Result<String> {
+        const FUNCTION: &str = "finish_task_switch";
+        let symbol = SYMBOLS.spelling(FUNCTION).unwrap_or("finish_task_switch.isra.0");
+        self.with_program(FUNCTION, |program: &mut KProbe| {
+            program.load()?;
+            program.attach(symbol, 0).map(|_| format!("kprobe {symbol}"))
+        })
+        .context("this kernel has neither sched_exit_tp (Linux 6.16) nor a kprobe on finish_task_switch (CONFIG_KPROBES)")
+    }
+
+    fn with_program<P, T>(
+        &mut self,
+        name: &str,
+        action: impl FnOnce(&mut P) -> Result<T, ProgramError>,
+    ) -> Result<T>
+    where
+        for<'a> &'a mut P: TryFrom<&'a mut Program, Error = ProgramError>,
+    {
+        let program = self.ebpf.program_mut(name).ok_or_else(|| anyhow!("the probe object has no {name}"))?;
+        action(program.try_into()?).with_context(|| {
+            format!("the kernel refused the probe {name}. `profiler doctor` checks the usual causes")
+        })
+    }
+
+    fn map(&mut self, name: &str) -> Result<&mut Map> {
+        self.ebpf.map_mut(name).ok_or_else(|| anyhow!("the probe object has no {name}"))
+    }
+
+    fn chosen(&mut self) -> Result<HashMap<&mut MapData, u32, u8>> {
+        Ok(self.map("CHOSEN")?.try_into()?)
+    }
+
+    /// Once the processes are adopted, their ids must not claim whatever reuses them.
+    pub fn forget_chosen(&mut self, pids: &[u32]) -> Result<()> {
+        let mut chosen = self.chosen()?;
+        pids.iter().try_for_each(|pid| Ok(chosen.remove(pid)?))
+    }
+
+    pub fn take_outputs(&mut self) -> Result<Outputs> {
+        let mut ring = |name| anyhow::Ok(self.ebpf.take_map(name).context("a ring is missing")?.try_into()?);
+        let (stacks, threads) = (ring("STACK_RING")?, ring("THREAD_RING")?);
+        let sampler =
+            self.with_program("cpu_sample", |program: &mut PerfEvent| Ok(program.fd()?.try_clone()?))?;
+        Ok(Outputs { stacks, threads, logger: self.logger.take(), sampler })
+    }
+
+    fn set_frozen(&mut self, time_ns: u64) -> Result<()> {
+        Ok(Array::<_, u64>::try_from(self.map(".data.frozen")?)?.set(0, time_ns, 0)?)
+    }
+
+    pub fn open_gate(&mut self) -> Result<()> {
+        self.set_frozen(0)
+    }
+
+    /// Stops the ledgers, and returns the time at which they stand.
+    pub fn freeze(&mut self) -> Result<u64> {
+        self.set_frozen(clock::now_ns())?;
+        // Only now is the clock sure to be past every switch that was counted.
+        let end_ns = clock::now_ns();
+        self.set_frozen(end_ns).map(|()| end_ns)
+    }
+
+    pub fn count(&self, counter: Counter) -> Result<u64> {
+        let counts: PerCpuArray<_, u64> =
+            self.ebpf.map("COUNTS").context("the counters are missing")?.try_into()?;
+        Ok(counts.get(&(counter as u32), 0)?.iter().sum())
+    }
+
+    pub fn run_census(&mut self) -> Result<Vec<u8>> {
+        let link = self.with_program("census", |program: &mut Iter| {
+            let id = program.attach()?;
+            program.take_link(id)
+        })?;
+        let mut output = Vec::new();
+        link.into_file()?.read_to_end(&mut output).context("cannot list the tasks")?;
+        Ok(output)
+    }
+}
+
+/// Fills in the scope, and returns the processes that it starts from.
+fn aim<'a>(config: &mut Config, target: &'a Target) -> Result<&'a [u32]> {
+    let chosen;
+    (config.scope, chosen) = match target {
+        Target::Command { pid, .. } => (scope::COMMAND, std::slice::from_ref(pid)),
+        Target::Processes { pids } => (scope::PROCESSES, &pids[..]),
+        Target::All => (scope::ALL, &[][..]),
+        Target::Cgroup { path } => {
+            let cgroup = cgroup::find(Path::new(path))?;
+            (config.cgroup_hierarchy, config.cgroup_id) = (cgroup.hierarchy.into(), cgroup.id);
+            (scope::CGROUP, &[][..])
+        }
+    };
+    Ok(chosen)
+}

@@ -1,0 +1,13 @@
+//! The running kernel: its types, symbols, features, perf events, `/proc` and credentials.
+
+pub mod btf;
+pub mod calls;
+pub mod cgroup;
+pub mod child;
+pub mod clock;
+pub mod cpus;
+pub mod identity;
+pub mod perf;
+pub mod proc;
+pub mod support;
+pub mod symbols;

@@ -1,0 +1,80 @@
+//! The kernel's function names, from `/proc/kallsyms`.
+
+use std::sync::LazyLock;
+
+/// The kernel takes tens of milliseconds to print the list, so start [`SYMBOLS`] on a thread early.
+pub static SYMBOLS: LazyLock<Symbols> =
+    LazyLock::new(|| Symbols::parse(std::fs::read_to_string("/proc/kallsyms").unwrap_or_default()));
+
+/// Symbols have no sizes. An address this far past one is in code that was loaded after the list was read.
+const MAX_FUNCTION_BYTES: u64 = 128 << 10;
+
+pub struct Symbols {
+    text: String,
+    /// Each function's address, and where its name starts in the text, by address.
+    functions: Vec<(u64, u32)>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Symbol<'a> {
+    pub name: &'a str,
+    /// `[ext4]`, or `[kernel]`.
+    pub module: &'a str,
+}
+
+impl Symbols {
+    fn parse(text: String) -> Self {
+        let function = |line: &str| {
+            let (address, rest) = line.split_once(' ')?;
+            let name = rest.strip_prefix(['t', 'T', 'w', 'W'])?.strip_prefix(' ')?;
+            let address = u64::from_str_radix(address, 16).ok().filter(|&address| address != 0)?;
+            Some((address, (name.as_ptr().addr() - text.as_ptr().addr()) as u32))
+        };
+        let mut functions: Vec<_> = text.lines().filter_map(function).collect();
+        functions.sort_by_key(|&(address, _)| address);
+        Self { text, functions }
+    }
+
+    /// True under `kptr_restrict=2`, which shows even root only zeroes.
+    pub fn are_hidden(&self) -> bool {
+        self.functions.is_empty()
+    }
+
+    fn symbol(&self, at: u32) -> Symbol<'_> {
+        let line = self.text[at as usize..].lines().next().unwrap_or_default();
+        let (name, module) = line.split_once('\t').unwrap_or((line, "[kernel]"));
+        Symbol { name, module }
+    }
+
+    /// The function around an address, and the address's distance from its start.
+    pub fn find(&self, address: u64) -> Option<(Symbol<'_>, u64)> {
+        let index = self.functions.partition_point(|&(start, _)| start <= address).checked_sub(1)?;
+        let (start, at) = self.functions[index];
+        let symbol = self.symbol(at);
+        let past_the_end =
+            address - start >= MAX_FUNCTION_BYTES || matches!(symbol.name, "_etext" | "_einittext");
+        (!past_the_end).then_some((symbol, address - start))
+    }
+
+    /// A function's name, with any suffix that the compiler gave it.
+    pub fn spelling(&self, function: &str) -> Option<&str> {
+        let mut names = self.functions.iter().map(|&(_, at)| self.symbol(at).name);
+        names.find(|name| name.split('.').next() == Some(function) && !name.ends_with(".cold"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finds_functions_and_modules_but_no_data() {
+        let text = "f000 t read\t[ext4]\n1000 t run.cold\n2000 t run.isra.0\n2100 D data\n3000 T _etext\n";
+        let symbols = Symbols::parse(text.to_owned());
+        assert_eq!(symbols.find(0x2110), Some((Symbol { name: "run.isra.0", module: "[kernel]" }, 0x110)));
+        assert_eq!(symbols.find(0xf001), Some((Symbol { name: "read", module: "[ext4]" }, 1)));
+        assert_eq!([0xfff, 0x3001, 0xff_0000].map(|address| symbols.find(address)), [None, None, None]);
+        assert_eq!(symbols.spelling("run"), Some("run.isra.0"));
+        assert!(Symbols::parse("0000000000000000 T _text\n".to_owned()).are_hidden());
+    }
+}

@@ -1,0 +1,24 @@
+//! A system-wide Linux profiler. Data flows one way, and a module imports only those before it:
+//!
+//! ```text
+//! probes ──▶ collect ──▶ stacks ──▶ store ──▶ analysis ──▶ report ──▶ cli
+//!               │           │         │          │
+//!             kernel      binary    ╰── model ───╯
+//! ```
+//!
+//! `record` wires `collect`, `stacks` and `store` together. The library serves the binary and its
+//! tests; it is not a stable interface.
+
+#![deny(unsafe_code)]
+
+pub mod analysis;
+mod binary;
+pub mod cli;
+mod collect;
+#[expect(unsafe_code, reason = "the one place that talks to the kernel")]
+mod kernel;
+pub mod model;
+mod record;
+mod report;
+mod stacks;
+pub mod store;

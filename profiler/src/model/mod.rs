@@ -1,0 +1,50 @@
+//! What a result holds. Knows neither the kernel nor the screen.
+
+mod column;
+mod run;
+mod table;
+mod tables;
+
+pub use profiler_common::state::State;
+
+pub use self::column::{FrameId, ProcessId, StackId, Text, ThreadId};
+pub use self::run::{Cost, FORMAT, Loss, Run, Settings, Target};
+pub use self::table::{ColumnInfo, RECORDING, Row};
+pub use self::tables::*;
+
+/// Rows that go to a table at a checkpoint.
+pub struct Rows<T> {
+    pub settled: Vec<T>,
+    /// Living threads and open waits. The next checkpoint replaces them.
+    pub provisional: Vec<T>,
+}
+
+impl<T> Default for Rows<T> {
+    fn default() -> Self {
+        Self { settled: Vec::new(), provisional: Vec::new() }
+    }
+}
+
+/// All that is new since the last checkpoint.
+#[derive(Default)]
+pub struct Part {
+    /// The recording's length so far.
+    pub duration_ns: i64,
+    /// Totals since the start.
+    pub lost: Vec<(Loss, u64)>,
+    pub frames: Rows<Frame>,
+    pub stacks: Rows<Stack>,
+    pub threads: Rows<Thread>,
+    pub ledger: Rows<Entry>,
+    pub samples: Rows<Sample>,
+    pub waits: Rows<Wait>,
+}
+
+/// What debug data adds to the frames that were written without it.
+#[derive(Default)]
+pub struct Lines {
+    /// Every frame, by id: the old ones, amended, and then the inlined ones.
+    pub frames: Vec<Frame>,
+    /// For an old frame, those inlined into it, innermost first.
+    pub inlined: rustc_hash::FxHashMap<FrameId, Vec<FrameId>>,
+}

@@ -1,0 +1,91 @@
+//! `run.json`: what was recorded, where and how well.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::table::vocabulary;
+
+/// Goes up when a reader of the last format would misread a result.
+pub const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Run {
+    pub format: u32,
+    pub profiler_version: String,
+    /// The value of every table's `recording` column.
+    pub recording: String,
+    /// False while the recording runs, and for good if it was killed.
+    pub complete: bool,
+    /// The wall-clock time from which all others count, in RFC 3339.
+    pub start: String,
+    pub start_unix_ns: i64,
+    pub duration_ns: i64,
+    pub host: String,
+    pub kernel: String,
+    pub architecture: String,
+    /// The CPUs that were online at the start, all of which are sampled.
+    pub cpus: Vec<u32>,
+    pub target: Target,
+    pub settings: Settings,
+    /// What this machine could not measure, and why.
+    pub unavailable: BTreeMap<String, String>,
+    /// A count for each [`Loss`].
+    pub lost: BTreeMap<String, u64>,
+    pub cost: Cost,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Target {
+    Command {
+        pid: u32,
+        arguments: Vec<String>,
+    },
+    Processes {
+        pids: Vec<u32>,
+    },
+    Cgroup {
+        path: String,
+    },
+    #[default]
+    All,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    /// The perf event that took the samples.
+    pub event: String,
+    /// The sampling rate at the start.
+    pub frequency_hz: u32,
+    /// The rate after the first ten seconds.
+    pub eased_frequency_hz: u32,
+    /// The hook that took the stacks of waits.
+    pub wait_hook: String,
+}
+
+/// What the collector used. The probes' own time falls on the target, and is not in here.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Cost {
+    pub cpu_ns: i64,
+    pub peak_memory_bytes: i64,
+}
+
+vocabulary! {
+    /// Something that should be in the result and is not.
+    Loss {
+        Samples = "samples", "CPU samples that the collector had no room for.";
+        Waits = "waits", "Sampled waits that it had no room for. The ledger still has their time.";
+        Wakers = "wakers", "Stacks of wakers that it had no room for.";
+        Reports = "ledger-reports", "Ledger reports that it had no room for. The thread's next one makes up for it.";
+        Threads = "threads", "Times that the kernel had no storage for a new thread. A checkpoint adopts it if it lives that long.";
+        Switches = "switches", "Context switches that the kernel counted and the probes did not see.";
+        WakeUps = "wake-ups", "Wake-ups that the probes did not see. The run-queue delay after each counts as blocked.";
+        Mappings = "mappings", "Lost notices of mapped code. Mappings are then read again from `/proc`.";
+        Throttles = "throttles", "Times that the kernel paused sampling for being too fast.";
+        CpuRestarts = "cpu-restarts", "Times that a CPU came online, and went unsampled for up to a second.";
+    }
+}

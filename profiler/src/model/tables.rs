@@ -1,0 +1,213 @@
+//! The tables of a result. `docs/tables.md` is made from these comments.
+
+use super::column::Column;
+use super::table::{table, vocabulary};
+use super::{ColumnInfo, FrameId, ProcessId, Row, StackId, State, Text, ThreadId};
+
+table! {
+    /// One row is a thread, between its start or exec and its end.
+    Thread in "threads" {
+        /// The key of this table. It survives the reuse of a `tid`.
+        thread_id: ThreadId,
+        /// Shared by the threads of one process between its start or exec and its end.
+        process_id: ProcessId,
+        /// The process id in the profiler's PID namespace; -1 in the row `outside`.
+        pid: i32,
+        /// The thread id in the profiler's PID namespace; -1 in the row `outside`.
+        tid: i32,
+        /// The process id in the initial PID namespace.
+        host_pid: i32,
+        /// The thread id in the initial PID namespace.
+        host_tid: i32,
+        /// The thread's last name. Bytes that are not UTF-8 become U+FFFD.
+        name: Text,
+        /// The name of the process's main thread.
+        process: Text,
+        /// The MPI rank in the process's environment, or -1.
+        rank: i32,
+        /// When it started, ran exec, or became a target.
+        start_ns: i64,
+        /// When it ended or, if `alive`, was last seen.
+        end_ns: i64,
+        /// Whether it outlived the recording.
+        alive: bool,
+    }
+}
+
+table! {
+    /// One row is a thread's exact time in one state during one slice. A slice is about 100 ms, or
+    /// longer while the thread stays in one state. A thread's rows add up to its lifetime.
+    Entry in "ledger" {
+        /// The start of the slice.
+        time_ns: i64,
+        /// The end of the slice.
+        end_ns: i64,
+        /// The thread.
+        thread_id: ThreadId,
+        /// `running`, `runnable`, or the reason for blocking.
+        state: State,
+        /// The time in that state.
+        duration_ns: i64,
+        /// How many times the thread was in that state.
+        count: i64,
+    }
+}
+
+table! {
+    /// One row is a CPU sample.
+    Sample in "samples" {
+        /// When it was taken.
+        time_ns: i64,
+        /// The thread that was running.
+        thread_id: ThreadId,
+        /// The CPU that it ran on.
+        cpu: i32,
+        /// What it was running.
+        stack_id: StackId,
+        /// The CPU time that the sample stands for.
+        weight_ns: i64,
+    }
+}
+
+table! {
+    /// One row is a sampled wait. Every wait of 8 ms or more has a row. The sum of `weight_ns` estimates
+    /// time, and that of `weight_ns / duration_ns` estimates the number of waits.
+    Wait in "waits" {
+        /// The switch-out or, for `runnable` after a wake-up, that wake-up.
+        time_ns: i64,
+        /// The thread that waited.
+        thread_id: ThreadId,
+        /// The CPU on which it next ran, or -1.
+        cpu: i32,
+        /// The reason for blocking, or `runnable` for time in the run queue.
+        reason: State,
+        /// What it waited on: a futex address or a descriptor. Empty if there is none.
+        object: Text,
+        /// The system call that it was in. Empty if there is none.
+        syscall: Text,
+        /// The state letter that `/proc` would have shown.
+        task_state: Text,
+        /// The kernel's `__state` at the switch-out.
+        raw_state: i32,
+        /// The length of this wait.
+        duration_ns: i64,
+        /// The waiting time that it stands for.
+        weight_ns: i64,
+        /// Whether the start or the end of the recording cut it short.
+        clipped: bool,
+        /// Where it waited.
+        stack_id: StackId,
+        /// What ended the wait.
+        waker: Waker,
+        /// The thread that ended it, or -1. Never one that an interrupt merely landed on.
+        waker_thread_id: ThreadId,
+        /// The code that ended it, or -1.
+        waker_stack_id: StackId,
+    }
+}
+
+table! {
+    /// One row is a distinct stack.
+    Stack in "stacks" {
+        /// The key of this table.
+        stack_id: StackId,
+        /// The function of the leaf.
+        function: Text,
+        /// The module of the leaf.
+        module: Text,
+        /// Every function, inlined ones too: leaf first, kernel then user.
+        functions: Vec<Text>,
+        /// The rows of `frames`, in the order of `functions`.
+        frame_ids: Vec<FrameId>,
+        /// Whether it reaches the thread's first frame, or has no user part to reach.
+        complete: bool,
+        /// Why it ends where it does.
+        ending: Ending,
+        /// Whether some frame had no unwind data, and was crossed by frame pointer or by the call before
+        /// its return address. Otherwise `.eh_frame` gave every frame.
+        guessed: bool,
+    }
+}
+
+table! {
+    /// One row is a distinct code location. An address with inlined code has a row for each function.
+    Frame in "frames" {
+        /// The key of this table.
+        frame_id: FrameId,
+        /// The file's name; `[kernel]`, or a kernel module in brackets.
+        module: Text,
+        /// The path by which the process knew the file.
+        path: Text,
+        /// The file's build id in hexadecimal, or empty.
+        build_id: Text,
+        /// The address as `addr2line` takes it; in the kernel, the distance from the start of `symbol`.
+        /// For a caller it is the return address less one, and so inside the call.
+        offset: i64,
+        /// The demangled name, without parameters. With no symbol, the module and the function's address.
+        function: Text,
+        /// The name as the file has it, or empty.
+        symbol: Text,
+        /// The source file, or empty.
+        file: Text,
+        /// The source line, or 0.
+        line: i32,
+        /// Whether the function was inlined into the next frame.
+        inlined: bool,
+        /// Whether it is kernel code.
+        kernel: bool,
+    }
+}
+
+vocabulary! {
+    /// Why a stack ends where it does.
+    Ending {
+        Missed = "missed", "The stack could not be taken.";
+        FirstFrame = "first-frame", "Complete: it reaches the thread's first frame.";
+        KernelOnly = "kernel-only", "Complete: a kernel thread, or the kernel's part of a wake-up by an interrupt or from outside the target.";
+        Exec = "exec", "Complete: the thread was between two programs.";
+        Exit = "exit", "Complete: the thread was exiting.";
+        TooDeep = "too-deep", "The stack is over 1 MiB, or its top is unknown, and the copy ran out.";
+        NoUnwindData = "no-unwind-data", "A frame has neither `.eh_frame` data nor a frame pointer.";
+        Unreadable = "unreadable", "A saved register was in memory that was not copied.";
+        UnknownCode = "unknown-code", "A return address is in no known mapping.";
+        Bits32 = "32-bit", "32-bit code is not unwound.";
+    }
+}
+
+impl Ending {
+    pub fn is_complete(self) -> bool {
+        matches!(self, Self::FirstFrame | Self::KernelOnly | Self::Exec | Self::Exit)
+    }
+}
+
+vocabulary! {
+    /// What ended a wait.
+    Waker {
+        Unknown = "unknown", "Nothing yet, or it was not seen.";
+        Thread = "thread", "A thread of the target.";
+        Outside = "outside", "A task that is not part of the target.";
+        Timer = "timer", "A timer's interrupt.";
+        Disk = "disk", "The completion of block I/O.";
+        Network = "network", "The arrival of a packet.";
+        Interrupt = "interrupt", "Some other interrupt.";
+    }
+}
+
+impl Stack {
+    /// Sets the frames, and the columns that follow from them. `frames` is the whole table, by id.
+    pub fn set_frames(&mut self, frame_ids: Vec<FrameId>, frames: &[Frame]) {
+        let rows = || frame_ids.iter().filter_map(|id| frames.get(id.index()));
+        self.functions = rows().map(|frame| frame.function.clone()).collect();
+        if let Some(leaf) = rows().next() {
+            (self.function, self.module) = (leaf.function.clone(), leaf.module.clone());
+        }
+        self.frame_ids = frame_ids;
+    }
+}
+
+impl Thread {
+    /// Whether this is the one row for all tasks beyond the profiler's PID namespace.
+    pub fn is_outside(&self) -> bool {
+        self.pid < 0
+    }
+}

@@ -1,0 +1,11 @@
+//! A recording's two sides. The collector is root, and runs everything from the probes to the store. The
+//! launcher is the user: it starts the command, and steers the collector over a Unix socket.
+
+pub mod collector;
+mod connect;
+pub mod doctor;
+pub mod launcher;
+mod pipeline;
+mod progress;
+mod protocol;
+mod signals;

@@ -1,0 +1,70 @@
+//! What the launcher and the collector say to each other: a line of JSON for each message.
+
+use std::ffi::OsString;
+use std::os::unix::net::UnixStream as StdStream;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
+use tokio::net::UnixStream;
+
+use crate::model::Target;
+
+#[derive(Serialize, Deserialize)]
+pub struct Plan {
+    pub target: Target,
+    /// An empty directory, which the launcher has made.
+    pub directory: OsString,
+    pub frequency_hz: Option<u32>,
+    /// The collector keeps this time, so that it holds while the launcher is suspended.
+    pub duration: Option<Duration>,
+    pub verbose: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    Start(Plan),
+    Progress,
+    Stop,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Progress {
+    pub threads: u64,
+    pub samples: u64,
+    pub waits: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Reply {
+    /// The probes are live.
+    Started,
+    Progress(Progress),
+    Log(String),
+    /// The result is whole.
+    Finished,
+    Failed(String),
+}
+
+pub struct Line(Lines<BufReader<UnixStream>>);
+
+impl Line {
+    pub fn new(stream: StdStream) -> Result<Self> {
+        stream.set_nonblocking(true)?;
+        Ok(Self(BufReader::new(UnixStream::from_std(stream)?).lines()))
+    }
+
+    /// If the other side has gone, [`receive`](Self::receive) will say so.
+    pub async fn send(&mut self, message: &impl Serialize) {
+        if let Ok(text) = serde_json::to_string(message) {
+            _ = self.0.get_mut().write_all((text + "\n").as_bytes()).await;
+        }
+    }
+
+    /// `None` once the other side has gone. Safe to cancel.
+    pub async fn receive<T: DeserializeOwned>(&mut self) -> Option<T> {
+        serde_json::from_str(&self.0.next_line().await.ok()??).ok()
+    }
+}

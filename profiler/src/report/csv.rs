@@ -1,0 +1,46 @@
+//! A table as CSV that is safe to open in a spreadsheet, or to print.
+
+use std::io::{self, Write};
+
+use super::text::escape;
+use crate::analysis::{Cell, Table, units};
+
+pub fn write(table: &Table, out: &mut impl Write) -> io::Result<()> {
+    let mut writer = csv::Writer::from_writer(out);
+    let unwrap = |error: csv::Error| match error.into_kind() {
+        csv::ErrorKind::Io(error) => error,
+        other => io::Error::other(format!("{other:?}")),
+    };
+    writer.write_record(table.columns.iter().map(|column| &column.key)).map_err(unwrap)?;
+    table.rows.iter().try_for_each(|row| writer.write_record(row.iter().map(field))).map_err(unwrap)?;
+    writer.flush()
+}
+
+fn field(cell: &Cell) -> String {
+    match cell {
+        Cell::Text(text) => inert(text),
+        Cell::Stack(functions) => inert(&functions.join(" < ")),
+        Cell::Number(number) | Cell::Count(number) | Cell::Duration(number) => number.to_string(),
+        Cell::Share(part, whole) => format!("{:.2}", units::percent(*part, *whole)),
+        Cell::Depth(depth) => depth.to_string(),
+    }
+}
+
+/// A leading apostrophe keeps a spreadsheet from taking text for a formula.
+fn inert(text: &str) -> String {
+    let apostrophe = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+    format!("{apostrophe}{}", escape(text, &['\n']))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn formulas_and_escape_codes_stay_text() {
+        assert_eq!(
+            ["=1+1", " @x", "a-b", "\x1b[2J", "a\nb"].map(inert),
+            ["'=1+1", "' @x", "a-b", "\\u{1b}[2J", "a\nb"]
+        );
+    }
+}

@@ -1,0 +1,31 @@
+//! Draws an analysis as text, CSV or JSON.
+
+mod csv;
+mod json;
+mod summary;
+mod text;
+
+use std::io::{self, Write};
+
+use clap::ValueEnum;
+
+pub use self::text::{Screen, printable};
+use crate::analysis::Analysis;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    Csv,
+    Json,
+}
+
+pub fn write(analysis: &Analysis, format: Format, screen: Screen, out: &mut impl Write) -> io::Result<()> {
+    match (format, &analysis.summary) {
+        (Format::Text, Some(summary)) => summary::write(analysis, summary, screen, out),
+        (Format::Text, None) => text::write(analysis, screen, out),
+        (Format::Csv, _) => csv::write(&analysis.table, out),
+        (Format::Json, _) => json::write(analysis, out),
+    }?;
+    out.flush()
+}

@@ -1,0 +1,57 @@
+//! The summary as one screen of text.
+
+use std::io::{self, Write};
+
+use ratatui::crossterm::style::Attribute;
+use unicode_width::UnicodeWidthStr;
+
+use super::text::{Screen, fit, printable, write_notes};
+use crate::analysis::units::{duration, share};
+use crate::analysis::{Analysis, Summary};
+
+const MAX_WIDTH: usize = 100;
+const MIN_WIDTH: usize = 50;
+
+pub fn write(analysis: &Analysis, summary: &Summary, screen: Screen, out: &mut impl Write) -> io::Result<()> {
+    let width = screen.width.clamp(MIN_WIDTH, MAX_WIDTH);
+    writeln!(out, "{}", screen.styled(&printable(&summary.headline()), Attribute::Bold))?;
+    writeln!(out, "Thread time   {}\n", summary.division().join("   "))?;
+    for (index, finding) in summary.findings.iter().enumerate() {
+        let gain = format!("gain up to {}", share(finding.gain_ns.min(summary.active_ns), summary.active_ns));
+        let room = width - gain.len() - 2;
+        let title = fit(&format!("{}. {}", index + 1, printable(&finding.title)), room);
+        writeln!(
+            out,
+            "{}{}  {gain}",
+            screen.styled(&title, Attribute::Bold),
+            " ".repeat(room - title.width())
+        )?;
+        let one_line = finding.evidence.join("; ");
+        let lines = if one_line.width() + 5 <= width { &[one_line][..] } else { &finding.evidence };
+        for line in lines.iter().filter(|line| !line.is_empty()) {
+            writeln!(out, "     {}", fit(&printable(line), width - 5))?;
+        }
+    }
+    if summary.findings.is_empty() {
+        writeln!(out, "No findings: too little happened.")?;
+    }
+    writeln!(out)?;
+    summary.quality.sentences().iter().try_for_each(|sentence| writeln!(out, "{}", printable(sentence)))?;
+    write_notes(analysis, out)?;
+    let (cpu, megabytes) = (duration(summary.cost.cpu_ns), summary.cost.peak_memory_bytes / 1_000_000);
+    writeln!(out, "The collector used {cpu} of CPU and {megabytes} MB.")?;
+    let directories: Vec<String> =
+        analysis.results.iter().map(|(directory, _)| shell_word(&directory.to_string_lossy())).collect();
+    let next = summary.findings.first().map_or("--view threads", |finding| finding.next);
+    writeln!(out, "Next: profiler report {} {next}", printable(&directories.join(" ")))
+}
+
+/// Quotes a path, so that the suggested command can be pasted.
+fn shell_word(path: &str) -> String {
+    let path = if path.starts_with('-') { format!("./{path}") } else { path.to_owned() };
+    if path.chars().all(|c| c.is_alphanumeric() || "/._-+:,@".contains(c)) {
+        path
+    } else {
+        format!("'{}'", path.replace('\'', r"'\''"))
+    }
+}

@@ -1,0 +1,139 @@
+//! The target's processes, each with its address space as of the event in hand.
+
+use profiler_common::wire::{Report, kind};
+use rustc_hash::FxHashMap;
+
+use super::modules::Modules;
+use super::space::AddressSpace;
+use super::threads::name;
+use crate::kernel::clock;
+use crate::kernel::proc::{self, Mapping};
+use crate::model::{ProcessId, Text, Thread};
+
+#[derive(Clone, Default)]
+struct Process {
+    id: ProcessId,
+    name: Text,
+    rank: Option<i32>,
+    space: AddressSpace,
+    /// When its mappings were last read from `/proc`.
+    read_ns: u64,
+    threads: usize,
+}
+
+impl Process {
+    /// A process with no id is a command that has yet to exec.
+    fn is_followed(&self) -> bool {
+        self.threads > 0 || self.id == ProcessId::NONE
+    }
+}
+
+#[derive(Default)]
+pub struct Processes {
+    by_pid: FxHashMap<u32, Process>,
+    count: i32,
+    modules: Modules,
+}
+
+impl Processes {
+    /// Follows a command's mappings, which it makes before the probes see it as a target.
+    pub fn expect(&mut self, pid: u32) {
+        self.by_pid.insert(pid, Process::default());
+    }
+
+    /// Adds a thread to its process, and returns the columns that come from there.
+    pub fn join(&mut self, kind: u32, report: &Report) -> Thread {
+        let is_new = kind == kind::EXECUTED || (kind == kind::BORN && report.tid == report.pid);
+        let source = match kind {
+            kind::BORN if is_new => {
+                self.by_pid.get(&report.parent_pid).cloned().map(|parent| Process { threads: 0, ..parent })
+            }
+            kind::EXECUTED => self.by_pid.remove(&report.pid),
+            _ => self.by_pid.remove(&report.pid).filter(Process::is_followed),
+        };
+        let mut process = source.unwrap_or_default();
+        if is_new || process.id == ProcessId::NONE {
+            let leader = (report.tid != report.pid).then(|| proc::name(report.pid)).flatten();
+            (process.id, process.name) =
+                (ProcessId(self.count), leader.map_or_else(|| name(&report.name), Text::from));
+            self.count += 1;
+            if kind != kind::BORN || report.parent_pid == 0 {
+                process.rank = proc::rank(report.tid).or(process.rank);
+            }
+        }
+        if process.space.is_empty() {
+            read_mappings(&mut process, report.tid, &mut self.modules);
+        }
+        process.threads += 1;
+        let (pid, rank) = (report.pid as i32, process.rank.unwrap_or(-1));
+        let columns =
+            Thread { process_id: process.id, pid, process: process.name.clone(), rank, ..Thread::default() };
+        self.by_pid.insert(report.pid, process);
+        columns
+    }
+
+    pub fn leave(&mut self, thread: &mut Thread) {
+        self.name_process(thread);
+        if let Some(process) = self.by_pid.get_mut(&(thread.pid as u32)) {
+            process.threads = process.threads.saturating_sub(1);
+        }
+    }
+
+    fn of(&mut self, thread: &Thread) -> Option<&mut Process> {
+        self.by_pid.get_mut(&(thread.pid as u32)).filter(|process| process.id == thread.process_id)
+    }
+
+    /// A process goes by the name of its main thread.
+    pub fn note_name(&mut self, thread: &Thread) {
+        if let Some(process) = self.of(thread).filter(|_| thread.tid == thread.pid) {
+            process.name = thread.name.clone();
+        }
+    }
+
+    pub fn name_process(&mut self, thread: &mut Thread) {
+        if let Some(process) = self.of(thread) {
+            thread.process = process.name.clone();
+        }
+    }
+
+    pub fn space(&self, pid: i32) -> Option<&AddressSpace> {
+        self.by_pid.get(&(pid as u32)).map(|process| &process.space)
+    }
+
+    /// The kernel reports the mappings of every process. Those of others are dropped unopened.
+    pub fn map(&mut self, pid: u32, mapping: &Mapping) {
+        if let Some(process) = self.by_pid.get_mut(&pid).filter(|process| process.is_followed()) {
+            process.space.map(mapping, self.modules.open(mapping, pid));
+        }
+    }
+
+    pub fn exec(&mut self, pid: u32) {
+        if let Some(process) = self.by_pid.get_mut(&pid) {
+            process.space = AddressSpace::default();
+        }
+    }
+
+    /// Makes up for notices of mappings that were lost at `lost_ns`.
+    pub fn reread(&mut self, thread: &Thread, lost_ns: u64) {
+        if let Some(process) =
+            self.by_pid.get_mut(&(thread.pid as u32)).filter(|process| process.read_ns < lost_ns)
+        {
+            read_mappings(process, thread.tid as u32, &mut self.modules);
+        }
+    }
+
+    pub fn forget_ended(&mut self) {
+        self.by_pid.retain(|_, process| process.is_followed());
+    }
+
+    pub fn modules(&self) -> &Modules {
+        &self.modules
+    }
+}
+
+fn read_mappings(process: &mut Process, tid: u32, modules: &mut Modules) {
+    process.read_ns = clock::now_ns();
+    for mapping in proc::mappings(tid) {
+        process.space.map(&mapping, modules.open(&mapping, tid));
+    }
+}

@@ -1,0 +1,57 @@
+//! Reads a result, finished or not.
+
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::{RUN_FILE, parts};
+use crate::model::{FORMAT, Row, Run};
+
+pub struct Stored {
+    pub directory: PathBuf,
+    pub run: Run,
+}
+
+impl Stored {
+    /// Takes a result's directory, or its `run.json`.
+    pub fn open(path: &Path) -> Result<Self> {
+        let directory = path.parent().filter(|_| path.ends_with(RUN_FILE)).unwrap_or(path);
+        let (file, shown) = (directory.join(RUN_FILE), path.display());
+        let text = match fs::read(&file) {
+            Ok(text) => text,
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                bail!("{shown} is private to the user who recorded it")
+            }
+            Err(_) if !path.exists() => bail!("no such result: {shown}"),
+            Err(error) => bail!("{shown} is not a result: cannot read its {RUN_FILE}: {error}"),
+        };
+        let damaged = || format!("{} is damaged", file.display());
+        let json: serde_json::Value = serde_json::from_slice(&text).with_context(damaged)?;
+        let format = json["format"]
+            .as_u64()
+            .with_context(|| format!("{shown} is not a result: its {RUN_FILE} has no format"))?;
+        ensure!(
+            format <= FORMAT.into(),
+            "{shown} has format {format}, and this profiler reads up to {FORMAT}. Upgrade it"
+        );
+        Ok(Self { directory: directory.to_owned(), run: serde_json::from_value(json).with_context(damaged)? })
+    }
+
+    /// Hands over a table's rows in batches. The columns in `skip` keep their defaults.
+    pub fn scan<T: Row>(&self, skip: &[&str], mut visit: impl FnMut(Vec<T>)) -> Result<()> {
+        for path in parts::list(&self.directory.join(T::TABLE))? {
+            let mut read =
+                || parts::decode(File::open(&path)?, skip)?.try_for_each(|rows| rows.map(&mut visit));
+            read().with_context(|| format!("cannot read {}", path.display()))?;
+        }
+        Ok(())
+    }
+
+    pub fn load<T: Row>(&self, skip: &[&str]) -> Result<Vec<T>> {
+        let mut all = Vec::new();
+        self.scan(skip, |rows| all.extend(rows))?;
+        Ok(all)
+    }
+}

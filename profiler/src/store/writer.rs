@@ -1,0 +1,86 @@
+//! Writes a whole result, part by part.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::RUN_FILE;
+use super::parts::Draft;
+use super::table::TableWriter;
+use crate::model::{Cost, Entry, Frame, Lines, Loss, Part, Rows, Run, Sample, Stack, Thread, Wait};
+
+pub struct Writer {
+    root: PathBuf,
+    run: Run,
+    frames: TableWriter<Frame>,
+    frame_count: usize,
+    stacks: TableWriter<Stack>,
+    threads: TableWriter<Thread>,
+    ledger: TableWriter<Entry>,
+    samples: TableWriter<Sample>,
+    waits: TableWriter<Wait>,
+}
+
+impl Writer {
+    /// Makes an empty directory into an empty, incomplete result.
+    pub fn create(root: &Path, mut run: Run) -> Result<Self> {
+        run.lost = Loss::ALL.iter().map(|loss| (loss.name().to_owned(), 0)).collect();
+        let name = &run.recording;
+        let writer = Self {
+            root: root.to_owned(),
+            frames: TableWriter::create(root, name)?,
+            frame_count: 0,
+            stacks: TableWriter::create(root, name)?,
+            threads: TableWriter::create(root, name)?,
+            ledger: TableWriter::create(root, name)?,
+            samples: TableWriter::create(root, name)?,
+            waits: TableWriter::create(root, name)?,
+            run,
+        };
+        write_run(root, &writer.run)?;
+        Ok(writer)
+    }
+
+    /// A table is written before those that refer to it, so that a kill leaves no dangling id.
+    pub fn add(&mut self, part: &Part, cost: Cost) -> Result<()> {
+        self.frames.add(&part.frames)?;
+        self.frame_count += part.frames.settled.len();
+        self.stacks.add(&part.stacks)?;
+        self.threads.add(&part.threads)?;
+        self.ledger.add(&part.ledger)?;
+        self.samples.add(&part.samples)?;
+        self.waits.add(&part.waits)?;
+        (self.run.duration_ns, self.run.cost) = (part.duration_ns, cost);
+        self.run.lost.extend(part.lost.iter().map(|(loss, count)| (loss.name().to_owned(), *count)));
+        write_run(&self.root, &self.run)
+    }
+
+    /// Adds the lines, if there are any. Old frames keep their ids, so the result is sound after each file.
+    pub fn finish(mut self, lines: Option<Lines>, complete: bool, cost: impl FnOnce() -> Cost) -> Result<()> {
+        if let Some(Lines { frames, inlined }) = lines {
+            self.frames
+                .add(&Rows { settled: frames[self.frame_count..].to_vec(), provisional: Vec::new() })?;
+            self.frames
+                .rewrite(&[], |rows| rows.iter().map(|row| frames[row.frame_id.index()].clone()).collect())?;
+            self.stacks.rewrite(&["functions"], |mut stacks| {
+                for stack in &mut stacks {
+                    let expanded = stack
+                        .frame_ids
+                        .iter()
+                        .flat_map(|id| inlined.get(id).into_iter().flatten().chain([id]));
+                    stack.set_frames(expanded.copied().collect(), &frames);
+                }
+                stacks
+            })?;
+        }
+        write_run(&self.root, &Run { complete, cost: cost(), ..self.run })
+    }
+}
+
+fn write_run(root: &Path, run: &Run) -> Result<()> {
+    Draft::write(root, root.join(RUN_FILE), |file| {
+        Ok(writeln!(file, "{}", serde_json::to_string_pretty(run)?)?)
+    })?
+    .publish()
+}
