@@ -1,1 +1,15 @@
+//! The real binary on the real kernel, checked against what each workload measured for itself.
+//! Run them with `cargo xtask e2e`, or in guests with `cargo xtask vm`: they need root, and CPUs 0 and 1.
 
+mod cpu;
+mod errors;
+mod guest;
+mod host;
+mod irreversible;
+mod launch;
+mod ledger;
+mod report;
+mod stacks;
+mod support;
+mod targets;
+mod waits;

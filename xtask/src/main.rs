@@ -1,9 +1,13 @@
 //! The project's own chores: `cargo xtask --help`.
 
+mod bench;
 mod ebpf;
+mod test;
 mod tools;
+mod vm;
 
 use std::path::Path;
+use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
@@ -17,12 +21,45 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Install what is missing, then run every linter and every test, here and in the guests
+    Test,
+    /// Run the end-to-end tests on this machine
+    E2e {
+        /// Only tests with one of these in their name
+        filters: Vec<String>,
+    },
+    /// Run the end-to-end tests in QEMU guests
+    Vm {
+        /// Only this kernel
+        #[arg(long, value_parser = vm::KERNELS)]
+        kernel: Option<String>,
+        /// Only tests with one of these in their name
+        filters: Vec<String>,
+    },
+    /// Measure us beside the peers
+    Bench {
+        /// Only these
+        benchmarks: Vec<bench::Benchmark>,
+        #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u8).range(1..))]
+        rounds: u8,
+        #[arg(long, hide = true)]
+        prepared: bool,
+    },
 }
 
-fn main() -> Result<()> {
-    let sh = Shell::new()?;
+fn main() -> ExitCode {
+    run().inspect_err(|error| eprintln!("xtask: {error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn run() -> Result<()> {
+    let sh = &Shell::new()?;
     sh.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("..").canonicalize()?);
     match Task::parse() {
-        Task::BuildEbpf { check } => ebpf::build(&sh, check),
+        Task::BuildEbpf { check } => ebpf::build(sh, check),
+        Task::Test => test::all(sh),
+        Task::E2e { filters } => test::on_host(sh, &test::Built::new(sh)?, &filters),
+        Task::Vm { kernel, filters } => vm::run(sh, &test::Built::new(sh)?, kernel.as_deref(), &filters),
+        Task::Bench { prepared: false, .. } => bench::prepare(sh),
+        Task::Bench { benchmarks, rounds, .. } => bench::run(sh, &benchmarks, rounds.into()),
     }
 }

@@ -118,3 +118,7 @@ pub fn cargo_home() -> Result<PathBuf> {
     let default = || env::home_dir().map(|home| home.join(".cargo"));
     env::var_os("CARGO_HOME").map(PathBuf::from).or_else(default).context("HOME is not set")
 }
+
+pub fn target_dir(sh: &Shell) -> PathBuf {
+    sh.current_dir().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
+}

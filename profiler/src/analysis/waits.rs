@@ -6,7 +6,7 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::grouping::{Grouping, Key, source_line};
-use super::library::{is_scheduler, own_frames};
+use super::library::{Site, is_scheduler};
 use super::source::{Source, Weight};
 use super::{Cell, Column, Fold, Table, units};
 use crate::model::{Frame, StackId, State};
@@ -41,7 +41,7 @@ impl Waits {
 
     fn code(&mut self, source: &Source, stack: StackId) -> Key {
         let unknown = Frame::default();
-        let own = own_frames(source, stack).next().unwrap_or(&unknown);
+        let own = Site::of(source, stack).map_or(&unknown, |site| site.function);
         if !self.is_by_stack() {
             return self.grouping.code_of(own);
         }

@@ -231,9 +231,15 @@ impl Frames {
     fn add_source(
         &mut self,
         id: FrameId,
-        source: Vec<SourceFrame>,
+        mut source: Vec<SourceFrame>,
         files: &mut FxHashSet<Text>,
     ) -> Vec<FrameId> {
+        // glibc's functions often show as inlined into an alias of themselves.
+        if let [outer, inner, ..] = &source[..]
+            && outer.symbol.strip_prefix("__GI_") == Some(&inner.symbol)
+        {
+            source.remove(0);
+        }
         let mut inlined = Vec::new();
         for (depth, found) in source.into_iter().enumerate() {
             let file = files.get(found.file.as_str()).cloned().unwrap_or_else(|| found.file.into());

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::tally::Tally;
 use super::{Finding, Quality};
 use crate::analysis::grouping::source_line;
-use crate::analysis::library::{is_system, own_frames};
+use crate::analysis::library::{Site, place};
 use crate::analysis::source::Source;
 use crate::analysis::units::share;
 use crate::model::{Frame, StackId, Text};
@@ -16,15 +16,14 @@ const MIN_SAMPLES: i64 = 10;
 const HOT_FUNCTIONS: usize = 3;
 /// The kernel's share is a finding from this percentage.
 const KERNEL_PERCENT: i64 = 20;
-const CALLERS_SHOWN: usize = 3;
 
 /// A function's time, with that of the system code that it calls.
 #[derive(Default)]
 struct Function {
     time_ns: i64,
     lines: Tally<String>,
-    /// By the system function that it called.
-    callees: Tally<Text>,
+    /// By the system function that it called, or the function that was inlined into it.
+    callees: Tally<String>,
     callers: Tally<Vec<Text>>,
 }
 
@@ -62,29 +61,21 @@ impl CpuUse {
 
     fn add_stack(&mut self, source: &Source, stack: StackId, time_ns: i64) {
         self.sampled_ns += time_ns;
-        let mut own = own_frames(source, stack);
-        let Some(frame) = own.next() else { return };
-        let function = self.functions.entry((frame.function.clone(), frame.module.clone())).or_default();
+        let Some(site) = Site::of(source, stack) else { return };
+        let function =
+            self.functions.entry((site.function.function.clone(), site.function.module.clone())).or_default();
         function.time_ns += time_ns;
-        source_line(frame).into_iter().for_each(|line| function.lines.add(line, time_ns));
-        let callers = own.filter(|caller| {
-            !is_system(caller) && caller.function != frame.function && &*caller.function != "_start"
-        });
-        function
-            .callers
-            .add(callers.take(CALLERS_SHOWN).map(|caller| caller.function.clone()).collect(), time_ns);
-        let below = source.frames_of(stack).take_while(|below| !std::ptr::eq(*below, frame));
-        let kernel = below.clone().take_while(|frame| frame.kernel);
-        match below.filter(|callee| !callee.inlined).last() {
-            Some(callee) if callee.kernel => {
-                function.callees.add(kernel_entry(kernel.clone()).into(), time_ns)
-            }
-            Some(callee) => function.callees.add(callee.function.clone(), time_ns),
-            None => {}
-        }
-        if source.frames_of(stack).next().is_some_and(|leaf| leaf.kernel) {
-            self.kernel.add(kernel_entry(source.frames_of(stack).take_while(|frame| frame.kernel)), time_ns);
-        }
+        source_line(site.function).into_iter().for_each(|line| function.lines.add(line, time_ns));
+        function.callers.add(site.callers, time_ns);
+        let mut kernel = source.frames_of(stack).take_while(|frame| frame.kernel).peekable();
+        let entry = kernel.peek().is_some().then(|| kernel_entry(kernel));
+        let callee = match site.callee {
+            Some(callee) if callee.kernel => entry.clone(),
+            Some(callee) => Some(callee.function.to_string()),
+            None => site.inlined.map(|inlined| format!("{}, inlined", place(inlined))),
+        };
+        callee.into_iter().for_each(|callee| function.callees.add(callee, time_ns));
+        entry.into_iter().for_each(|entry| self.kernel.add(entry, time_ns));
     }
 
     /// Shares come from the samples, and are scaled to the exact `running_ns`.
@@ -156,15 +147,19 @@ impl CpuUse {
 
 /// Why the kernel ran, from its frames, leaf first.
 fn kernel_entry<'a>(frames: impl Iterator<Item = &'a Frame>) -> String {
-    let entry = |frame: &Frame| match &*frame.function {
-        "asm_exc_page_fault" => Some("page faults".to_owned()),
-        name if name.starts_with("asm_sysvec_") || name == "asm_common_interrupt" => {
-            Some("interrupts".to_owned())
+    let is_plumbing =
+        |name: &&str| name.starts_with("entry_SYSCALL") || ["do_syscall_64", "x64_sys_call"].contains(name);
+    match frames.map(|frame| &*frame.function).filter(|name| !is_plumbing(name)).last() {
+        None => "entering and leaving the kernel".to_owned(),
+        Some("asm_exc_page_fault") => "page faults".to_owned(),
+        Some(name) if name.starts_with("asm_sysvec_") || name == "asm_common_interrupt" => {
+            "interrupts".to_owned()
         }
-        name => name
-            .strip_prefix("__x64_sys_")
-            .or(name.strip_prefix("__do_sys_"))
-            .map(|call| format!("the {call} system call")),
-    };
-    frames.filter_map(entry).last().unwrap_or_else(|| "the kernel".to_owned())
+        Some(name) => {
+            match ["__x64_sys_", "__do_sys_", "ksys_"].iter().find_map(|prefix| name.strip_prefix(prefix)) {
+                Some(call) => format!("the {call} system call"),
+                None => format!("the kernel's {name}"),
+            }
+        }
+    }
 }

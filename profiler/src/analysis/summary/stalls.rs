@@ -10,13 +10,11 @@ use rustc_hash::FxHashMap;
 
 use super::tally::Tally;
 use super::{Finding, Quality};
-use crate::analysis::library::{is_system, own_frames, place};
+use crate::analysis::library::{Site, place};
 use crate::analysis::source::{Source, Weight};
 use crate::analysis::threads::StateTimes;
 use crate::analysis::units::{count, duration, share};
 use crate::model::{StackId, State, Text, Thread, Wait, Waker};
-
-const CALLERS_SHOWN: usize = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Kind {
@@ -75,15 +73,12 @@ impl Stalls {
             }
         })?;
         for ((kind, reason, stack), (weight, longest_ns, call)) in by_stack {
-            let mut own = own_frames(source, stack);
-            let Some(frame) = own.next() else { continue };
+            let Some(Site { function: frame, callers, .. }) = Site::of(source, stack) else { continue };
             let stall = self.stalls.entry((kind, reason, place(frame))).or_default();
             stall.weight += weight;
             (stall.longest_ns, stall.function) = (stall.longest_ns.max(longest_ns), frame.function.clone());
             stall.calls.add(call, weight.time_ns);
-            let callers =
-                own.filter(|caller| !is_system(caller) && &*caller.function != "_start").take(CALLERS_SHOWN);
-            stall.callers.add(callers.map(|caller| caller.function.clone()).collect(), weight.time_ns);
+            stall.callers.add(callers, weight.time_ns);
         }
         Ok(())
     }

@@ -1,0 +1,78 @@
+//! Tests that need programs which the guests lack: a compiler, sudo and Python.
+
+use std::fs;
+
+use crate::launch::DESCRIBE;
+use crate::support::*;
+
+const SOURCES: &str = env!("CARGO_MANIFEST_DIR");
+
+#[test]
+fn a_compile_has_whole_stacks() {
+    let (recording, _) = record(&format!("g++ -O2 -c {SOURCES}/workloads/big.cpp"));
+    assert!(recording.samples.len() > 1000 && recording.sampled_ns(&["toplev::main"]) > 1000 * MS);
+    assert_eq!(["g++", "cc1plus", "as"].map(|name| recording.named(name).is_empty()), [false; 3]);
+    recording.assert_stacks_are_whole();
+}
+
+/// Runs a script as an ordinary user, in a mount namespace where that user has this line of sudoers.
+fn as_user(scratch: &Scratch, sudoers: &str, script: &str) -> Finished {
+    fs::write(
+        scratch.path().join("sudoers"),
+        format!("Defaults env_reset, use_pty, !fqdn\nroot ALL=(ALL) ALL\n{sudoers}\n"),
+    )
+    .unwrap();
+    fs::write(scratch.path().join("script"), script).unwrap();
+    let user = format!("setpriv --reuid {NOBODY} --regid {NOBODY} --groups 42,43");
+    scratch.script(
+        "unshare --mount",
+        &format!("mount --bind sudoers /etc/sudoers; setsid --wait {user} sh -e script"),
+    )
+}
+
+#[test]
+fn without_root_only_the_collector_goes_through_sudo() {
+    let scratch = Scratch::new();
+    scratch.share_profiler();
+    fs::write(scratch.path().join("describe"), DESCRIBE).unwrap();
+    let describe = |prefix| {
+        let script = format!("ulimit -Sn 99; LD_LIBRARY_PATH=/opt/modules {prefix} sh describe 7<describe");
+        as_user(&scratch, "nobody ALL=(ALL) NOPASSWD: ALL", &script).ok().stdout
+    };
+    assert_eq!(describe("./shared record -o out --"), describe(""));
+    assert!(!Recording::finished(&scratch.path().join("out")).threads.is_empty());
+    let script =
+        "sudo ./shared record -o second -- id -un; ./shared report second > /dev/null; rm -r out second";
+    assert_eq!(as_user(&scratch, "nobody ALL=(ALL) NOPASSWD: ALL", script).ok().stdout, "nobody\n");
+    as_user(&scratch, "nobody ALL=(ALL) ALL", "./shared record -- true")
+        .fails(1, &["no privilege", "password is required"]);
+}
+
+#[test]
+fn a_result_opens_elsewhere_in_pandas_polars_and_duckdb() {
+    let python = std::env::var("PROFILER_TEST_PYTHON")
+        .expect("run this with `cargo xtask e2e`, which installs the readers");
+    let scratch = Scratch::new();
+    let script = "cp $WORKLOADS/waits program; date +began=%s%N; $PROFILER record -o out -- ./program stall 30000; date +ended=%s%N
+        rm program; mv out moved";
+    let finished = scratch.script(&format!("env SUDO_UID={NOBODY} SUDO_GID={NOBODY}"), script).ok();
+    let recording = Recording::finished(&scratch.path().join("moved"));
+    fs::copy(format!("{SOURCES}/readers.py"), scratch.path().join("readers.py")).unwrap();
+    let read = scratch
+        .run(&format!(
+            "setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups env HOME=. {python} readers.py moved"
+        ))
+        .ok();
+    for reader in ["pandas", "polars", "duckdb"] {
+        assert_eq!(read.fact(&format!("{reader}_ping_ns")), recording.sampled_ns(&["ping"]));
+        assert_eq!(
+            read.fact(&format!("{reader}_kernel_offset")),
+            recording.frames.iter().filter(|frame| frame.kernel).map(|frame| frame.offset).sum::<i64>()
+        );
+        assert_eq!(
+            read.fact(&format!("{reader}_ledger_ns")),
+            recording.threads.iter().map(|thread| thread.end_ns - thread.start_ns).sum::<i64>()
+        );
+    }
+    assert!((finished.fact("began")..finished.fact("ended")).contains(&read.fact("stall_unix_ns")));
+}

@@ -1,0 +1,124 @@
+//! Running the profiler and the workloads, and reading what they leave.
+
+mod process;
+mod recording;
+
+use std::fs::{self, Permissions};
+use std::ops::RangeInclusive;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use tempfile::TempDir;
+
+pub use self::process::{Finished, Running, run};
+pub use self::recording::{Recording, attach, record, record_with};
+
+pub const MS: i64 = 1_000_000;
+pub const NOBODY: u32 = 65534;
+
+pub fn profiler_path() -> String {
+    let tests = std::env::current_exe().unwrap();
+    tests.ancestors().nth(2).unwrap().join("profiler").to_str().unwrap().to_owned()
+}
+
+/// A command line whose words are apart by spaces. `profiler`, and any word that starts with `@`, are ours.
+pub fn words(line: &str) -> Vec<String> {
+    let word = |word: &str| match word.strip_prefix('@') {
+        Some(workload) => format!("{}/{workload}", env!("OUT_DIR")),
+        None if word == "profiler" => profiler_path(),
+        None => word.to_owned(),
+    };
+    line.split_whitespace().map(word).collect()
+}
+
+/// A directory to work in, which anyone may write.
+pub struct Scratch(TempDir);
+
+impl Scratch {
+    pub fn new() -> Self {
+        assert!(nix::unistd::geteuid().is_root(), "these tests need root: run them with `cargo xtask e2e`");
+        let directory = tempfile::tempdir().unwrap();
+        fs::set_permissions(directory.path(), Permissions::from_mode(0o777)).unwrap();
+        Self(directory)
+    }
+
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    /// See [`words`].
+    pub fn command(&self, line: &str) -> Command {
+        let words = words(line);
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).current_dir(self.path()).env_remove("SUDO_UID");
+        // In a script, the same programs are `$PROFILER` and `$WORKLOADS/NAME`.
+        command.env("PROFILER", profiler_path()).env("WORKLOADS", env!("OUT_DIR"));
+        command
+    }
+
+    pub fn run(&self, line: &str) -> Finished {
+        run(&mut self.command(line))
+    }
+
+    /// Runs a shell script as the last argument of `line`.
+    pub fn script(&self, line: &str, script: &str) -> Finished {
+        run(self.command(&format!("{line} sh -ec")).arg(script))
+    }
+
+    /// Copies the profiler to where another user can run it.
+    pub fn share_profiler(&self) {
+        fs::copy(profiler_path(), self.path().join("shared")).unwrap();
+    }
+}
+
+/// Emulated CPUs are tens of times slower, so a guest does less of anything that is counted out.
+pub fn sized(on_host: i64, in_guest: i64) -> i64 {
+    if std::env::var_os("PROFILER_TEST_GUEST").is_some() { in_guest } else { on_host }
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(120);
+    while !holds() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+pub fn sleep_ms(ms: u64) {
+    std::thread::sleep(Duration::from_millis(ms));
+}
+
+pub fn percent(part: i64, whole: i64) -> f64 {
+    assert!(whole > 0, "a share of nothing");
+    100.0 * part as f64 / whole as f64
+}
+
+#[track_caller]
+pub fn assert_in(what: &str, value: f64, range: RangeInclusive<f64>) {
+    println!("{what}: {value:.2}");
+    assert!(range.contains(&value), "{what} is {value:.2}, outside {range:?}");
+}
+
+#[track_caller]
+pub fn assert_near(what: &str, value: i64, truth: i64, within_percent: f64) {
+    assert_in(
+        &format!("{what}, % of {truth}"),
+        percent(value, truth),
+        100.0 - within_percent..=100.0 + within_percent,
+    );
+}
+
+/// Time for which a hypervisor kept the CPUs from us, or they served interrupts. A thread's own clock may leave it out.
+pub fn stolen_ns() -> i64 {
+    let stat = fs::read_to_string("/proc/stat").unwrap();
+    stat.split_whitespace().skip(6).take(3).map(|ticks| ticks.parse::<i64>().unwrap() * 10 * MS).sum()
+}
+
+/// The state letter of a task.
+pub fn task_state(pid: i64) -> char {
+    let stat = fs::read(format!("/proc/{pid}/stat")).unwrap();
+    stat[stat.iter().rposition(|&byte| byte == b')').unwrap() + 2].into()
+}

@@ -1,0 +1,26 @@
+#!/bin/busybox sh
+# shellcheck shell=dash
+# A guest's only job: run the end-to-end tests, say how they went, and power off.
+set -u
+export PATH=/usr/bin:/bin
+/bin/busybox --install -s /bin
+mkdir -p /proc /sys /dev /tmp /etc
+mount -t proc none /proc
+mount -t sysfs none /sys
+mount -t devtmpfs none /dev
+mkdir -p /dev/pts
+mount -t devpts none /dev/pts
+mount -t securityfs none /sys/kernel/security
+mount -t cgroup2 none /sys/fs/cgroup
+chmod 1777 /tmp
+echo "guest: Linux $(uname -r)"
+
+read -r tests < /tests
+read -r filters < /filters
+# The tests under `host` need a compiler, Python or sudo. Those under `guest` are ignored elsewhere.
+# shellcheck disable=SC2086
+if PROFILER_TEST_GUEST=1 "$tests" --test-threads=1 --include-ignored --skip host:: --skip irreversible:: $filters &&
+    PROFILER_TEST_GUEST=1 "$tests" --test-threads=1 --include-ignored irreversible::; then
+    echo "guest: all passed"
+fi
+poweroff -f

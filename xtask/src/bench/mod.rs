@@ -1,0 +1,105 @@
+//! Us and the peers, taking turns in one run, so that the ratios hold on a noisy machine.
+
+mod commands;
+mod switch;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::ValueEnum;
+use xshell::{Cmd, Shell, cmd};
+
+use crate::tools;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Benchmark {
+    /// Time added to a context switch, on a pipe ping-pong
+    Switch,
+    /// Slowdown, result size, time to an answer and whole stacks, on a g++ compile
+    Compile,
+    /// Recording `true`
+    Start,
+}
+
+pub struct Bench {
+    /// Works in a scratch directory.
+    sh: Shell,
+    profiler: PathBuf,
+    workloads: PathBuf,
+    rounds: usize,
+}
+
+/// Builds, and then runs again as root in a mount namespace, where the peers can have their tracefs.
+pub fn prepare(sh: &Shell) -> Result<()> {
+    tools::packages(sh, &["g++", "linux-perf", "libbpf-tools"])?;
+    cmd!(sh, "cargo build --release --locked --workspace").run()?;
+    let script = r#"mount -t tracefs none /sys/kernel/tracing && exec "$@" --prepared"#;
+    let myself = [std::env::current_exe()?.into()].into_iter().chain(std::env::args_os().skip(1));
+    Ok(tools::as_root(sh)?
+        .args(["unshare", "--mount", "sh", "-c", script, "sh"])
+        .args(myself)
+        .quiet()
+        .run()?)
+}
+
+pub fn run(sh: &Shell, chosen: &[Benchmark], rounds: usize) -> Result<()> {
+    let (root, scratch) = (sh.current_dir(), tempfile::tempdir()?);
+    let (profiler, workloads) =
+        (tools::target_dir(sh).join("release/profiler"), root.join("tests/workloads"));
+    let bench = Bench { sh: sh.clone(), profiler, workloads, rounds };
+    bench.sh.change_dir(scratch.path());
+    let model = sh
+        .read_file("/proc/cpuinfo")?
+        .lines()
+        .find_map(|line| Some(line.strip_prefix("model name\t: ")?.to_owned()));
+    let (cpus, kernel, perf) =
+        (cmd!(sh, "nproc").read()?, cmd!(sh, "uname -r").read()?, cmd!(sh, "perf --version").read()?);
+    println!(
+        "{}, {cpus} CPUs, Linux {kernel}, {perf}. Medians of {rounds} rounds.",
+        model.unwrap_or_default()
+    );
+    for benchmark in if chosen.is_empty() { Benchmark::value_variants() } else { chosen } {
+        match benchmark {
+            Benchmark::Switch => switch::run(&bench),
+            Benchmark::Compile => commands::compile(&bench),
+            Benchmark::Start => commands::start(&bench),
+        }?;
+    }
+    Ok(())
+}
+
+impl Bench {
+    /// A command line whose words are apart by spaces.
+    fn command(&self, line: &str) -> Cmd<'_> {
+        let (program, arguments) = line.split_once(' ').unwrap_or((line, ""));
+        let program = if program == "profiler" { &self.profiler } else { Path::new(program) };
+        self.sh.cmd(program).args(arguments.split_whitespace())
+    }
+
+    /// Each contender's median figures. Every round starts with another contender.
+    fn medians<C, const N: usize>(
+        &self,
+        contenders: &[C],
+        mut measure: impl FnMut(&C) -> Result<[f64; N]>,
+    ) -> Result<Vec<[f64; N]>> {
+        let mut figures = vec![Vec::new(); contenders.len()];
+        for turn in (0..self.rounds)
+            .flat_map(|round| (round..round + contenders.len()).map(|turn| turn % contenders.len()))
+        {
+            self.sh.remove_path("out")?;
+            figures[turn].push(measure(&contenders[turn])?);
+        }
+        let median = |rounds: &Vec<[f64; N]>, index: usize| {
+            let mut values: Vec<f64> = rounds.iter().map(|figures| figures[index]).collect();
+            values.sort_by(f64::total_cmp);
+            values[values.len() / 2]
+        };
+        Ok(figures.iter().map(|rounds| std::array::from_fn(|index| median(rounds, index))).collect())
+    }
+}
+
+/// A Markdown table, ready for `docs/performance.md`.
+fn print_table(title: &str, headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
+    println!("\n{title}\n\n| {} |\n|{}", headings.join(" | "), " --- |".repeat(headings.len()));
+    rows.into_iter().for_each(|row| println!("| {} |", row.join(" | ")));
+}

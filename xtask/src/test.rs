@@ -1,0 +1,88 @@
+//! Every check that a change must pass.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use xshell::{Shell, cmd};
+
+use crate::{ebpf, tools, vm};
+
+const PYTHON_PACKAGES: [&str; 5] = ["duckdb", "pandas", "polars", "pyarrow", "ruff"];
+
+/// What the end-to-end tests run.
+pub struct Built {
+    pub profiler: PathBuf,
+    pub tests: PathBuf,
+    pub workloads: PathBuf,
+}
+
+impl Built {
+    pub fn new(sh: &Shell) -> Result<Self> {
+        tools::packages(sh, &["gcc", "g++", "libc6-dev"])?;
+        let messages = cmd!(sh, "cargo build --release --locked --workspace --all-targets --message-format json-render-diagnostics").read()?;
+        let messages: Vec<serde_json::Value> =
+            messages.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
+        let executable = |name: &str, is_test: bool| {
+            let mut made = messages
+                .iter()
+                .filter(|message| message["target"]["name"] == name && message["profile"]["test"] == is_test);
+            made.find_map(|message| message["executable"].as_str())
+                .map(PathBuf::from)
+                .with_context(|| format!("cargo built no {name}"))
+        };
+        let mut scripts = messages.iter().filter(|message| {
+            message["package_id"].as_str().is_some_and(|id| id.contains("#profiler-tests"))
+        });
+        let workloads =
+            scripts.find_map(|message| message["out_dir"].as_str()).context("cargo built no workloads")?;
+        Ok(Self {
+            profiler: executable("profiler", false)?,
+            tests: executable("e2e", true)?,
+            workloads: workloads.into(),
+        })
+    }
+}
+
+pub fn all(sh: &Shell) -> Result<()> {
+    let built = Built::new(sh)?;
+    lint(sh)?;
+    ebpf::build(sh, true)?;
+    cmd!(sh, "cargo test --release --locked --workspace --lib --bins").run()?;
+    on_host(sh, &built, &[])?;
+    vm::run(sh, &built, None, &[])
+}
+
+pub fn on_host(sh: &Shell, built: &Built, filters: &[String]) -> Result<()> {
+    tools::packages(sh, &["sudo", "util-linux", "mount"])?;
+    let python = format!("PROFILER_TEST_PYTHON={}", python_tools(sh)?.join("python").display());
+    Ok(tools::as_root(sh)?.arg(python).arg(&built.tests).arg("--test-threads=1").args(filters).run()?)
+}
+
+fn lint(sh: &Shell) -> Result<()> {
+    if cmd!(sh, "cargo clippy --version").read().and(cmd!(sh, "cargo fmt --version").read()).is_err() {
+        eprintln!("Installing clippy and rustfmt");
+        cmd!(sh, "rustup component add clippy rustfmt").run()?;
+    }
+    cmd!(sh, "cargo fmt --all --check").run()?;
+    cmd!(sh, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
+    ebpf::clippy(sh)?;
+    tools::packages(sh, &["cppcheck", "shellcheck"])?;
+    cmd!(sh, "cppcheck --quiet --enable=warning,style,performance,portability --inline-suppr --error-exitcode=1 tests/workloads").run()?;
+    cmd!(sh, "shellcheck .ci/run xtask/guest-init.sh").run()?;
+    let ruff = python_tools(sh)?.join("ruff");
+    cmd!(sh, "{ruff} check --no-cache --extend-select ANN,B,I tests").run()?;
+    Ok(cmd!(sh, "{ruff} format --no-cache --check tests").run()?)
+}
+
+/// The `bin` of an environment with the readers that results must open in.
+fn python_tools(sh: &Shell) -> Result<PathBuf> {
+    let environment = tools::cache(sh, &format!("python-{}", PYTHON_PACKAGES.join("-")))?;
+    if !environment.join("ready").exists() {
+        tools::packages(sh, &["python3-venv"])?;
+        eprintln!("Installing with pip, in {}: {}", environment.display(), PYTHON_PACKAGES.join(", "));
+        cmd!(sh, "/usr/bin/python3 -m venv --clear {environment}").run()?;
+        cmd!(sh, "{environment}/bin/pip install --quiet {PYTHON_PACKAGES...}").run()?;
+        sh.write_file(environment.join("ready"), "")?;
+    }
+    Ok(environment.join("bin"))
+}
