@@ -39,9 +39,9 @@ def with_polars(result: Path) -> list[int]:
 def with_duckdb(result: Path) -> list[int]:
     for name in TABLES:
         duckdb.read_parquet(f"{result}/{name}/*.parquet").create_view(name)
+    samples = "samples join stacks using (stack_id)"
     queries = [
-        "select sum(weight_ns) from samples join stacks using (stack_id)"
-        " where list_contains(functions, 'ping')",
+        f"select sum(weight_ns) from {samples} where list_contains(functions, 'ping')",
         'select sum("offset") from frames where kernel',
         "select sum(duration_ns) from ledger",
     ]

@@ -38,9 +38,15 @@ impl Dial {
 
     /// Moves the threshold to within a quarter of `base_ns`, so that it cannot beat with the workload.
     #[inline(always)]
-    fn retune(&mut self, base_ns: u64, random: u16) {
-        let threshold_ns = base_ns - base_ns / 4 + ((base_ns * u64::from(random)) >> 17);
-        self.credit_ns = self.credit_ns * threshold_ns / self.threshold_ns.max(1);
+    fn retune(&mut self, base_ns: u64, growth_ns: u64, random: u16) {
+        let (jitter, head_start) = (u64::from(random >> 8), u64::from(random & 0xff));
+        let threshold_ns = base_ns - base_ns / 4 + ((base_ns * jitter) >> 9);
+        self.credit_ns = if growth_ns == 0 {
+            self.credit_ns * threshold_ns / self.threshold_ns.max(1)
+        } else {
+            // It grows just after it overflowed. Left empty, it would end up owing half its new size.
+            (self.credit_ns + ((growth_ns * head_start) >> 8)).min(threshold_ns - 1)
+        };
         self.threshold_ns = threshold_ns;
     }
 }
@@ -80,9 +86,10 @@ impl WaitSampler {
 
     #[inline(always)]
     fn retune(&mut self, base_ns: u64, random: u32) {
-        self.base_ns = base_ns.clamp(FLOOR_NS, CEILING_NS);
-        self.blocked.retune(self.base_ns, random as u16);
-        self.runnable.retune(self.base_ns, (random >> 16) as u16);
+        let base_ns = base_ns.clamp(FLOOR_NS, CEILING_NS);
+        let growth_ns = base_ns.saturating_sub(core::mem::replace(&mut self.base_ns, base_ns));
+        self.blocked.retune(base_ns, growth_ns, random as u16);
+        self.runnable.retune(base_ns, growth_ns, (random >> 16) as u16);
     }
 }
 
@@ -133,6 +140,18 @@ mod tests {
         let weights = weights(&durations_ns, &mut fastrand::Rng::with_seed(7));
         let share = weights.iter().step_by(2).sum::<u64>() as f64 / weights.iter().sum::<u64>() as f64;
         assert!((share - 0.2).abs() < 0.02, "{share}");
+    }
+
+    #[test]
+    fn threads_that_end_while_their_threshold_climbs_are_not_biased() {
+        let mut random = fastrand::Rng::with_seed(5);
+        let (mut estimate, mut truth) = (0, 0);
+        for _ in 0..1000 {
+            let durations_ns = vec![10_000; random.usize(200..4000)];
+            estimate += weights(&durations_ns, &mut random).iter().sum::<u64>();
+            truth += durations_ns.iter().sum::<u64>();
+        }
+        assert!(estimate.abs_diff(truth) < truth / 400, "{estimate} for {truth}");
     }
 
     #[test]

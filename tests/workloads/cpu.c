@@ -97,8 +97,7 @@ FRAME static void handler(int signal) { burn(signal * 30 * MS); }
 static void in_handler(int64_t unused) {
     (void)unused;
     signal(SIGUSR1, handler);
-    raise(SIGUSR1);
-    KEEP_FRAME();
+    require(raise(SIGUSR1) == 0, "raise");
 }
 
 FRAME __attribute__((noreturn, used)) static void never_returns(void) {

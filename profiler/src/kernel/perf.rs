@@ -43,8 +43,7 @@ pub struct Timer {
 
 impl Timer {
     pub fn open(cpu: u32, period_ns: u64, program: BorrowedFd) -> io::Result<Self> {
-        let mut attr = perf_event_attr::default();
-        attr.size = size_of::<perf_event_attr>() as u32;
+        let mut attr = perf_event_attr { size: size_of::<perf_event_attr>() as u32, ..Default::default() };
         attr.type_ = sys::PERF_TYPE_SOFTWARE;
         attr.config = sys::PERF_COUNT_SW_CPU_CLOCK.into();
         attr.sample_period = period_ns;

@@ -1,6 +1,8 @@
 //! What a result holds. Knows neither the kernel nor the screen.
 
 mod column;
+#[cfg(test)]
+mod reference;
 mod run;
 mod table;
 mod tables;

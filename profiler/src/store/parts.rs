@@ -1,7 +1,7 @@
 //! Parquet files: their names, and how they are written, joined and read.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::BufWriter;
+use std::io::{BufWriter, Write};
 use std::ops::RangeInclusive;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
@@ -62,7 +62,7 @@ impl Draft {
                 OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft.path)?,
             );
             fill(&mut file)?;
-            anyhow::Ok(drop(file.into_inner()?))
+            anyhow::Ok(file.flush()?)
         };
         write().with_context(|| format!("cannot write {}", draft.destination.display()))?;
         Ok(draft)
