@@ -9,12 +9,13 @@ import pandas
 import polars
 
 TABLES = ["threads", "ledger", "samples", "waits", "stacks", "frames"]
+TABLES += ["activity", "locks", "releases", "contentions"]
 
 
 def with_pandas(result: Path) -> list[int]:
     tables = {name: pandas.read_parquet(result / name) for name in TABLES}
     for table in tables.values():
-        assert table.recording.nunique() == 1
+        assert table.recording.nunique() == min(len(table), 1)
         assert all(dtype.kind not in "fu" for dtype in table.dtypes)
     samples = tables["samples"].merge(tables["stacks"], on=["recording", "stack_id"])
     in_ping = samples.functions.map(lambda functions: "ping" in functions)

@@ -39,7 +39,15 @@ layout! {
     task_involuntary_switches = "task_struct.nivcsw",
     task_thread_pointer = "task_struct.thread.fsbase",
     task_cgroups = "task_struct.cgroups",
+    task_files = "task_struct.files",
     mm_start_stack = "mm_struct.start_stack",
+    mm_lock = "mm_struct.mmap_lock",
+    files_table = "files_struct.fdt",
+    table_files = "fdtable.fd",
+    file_inode = "file.f_inode",
+    file_dentry = "file.f_path.dentry",
+    inode_number = "inode.i_ino",
+    dentry_name = "dentry.d_name.name",
     pid_level = "pid.level",
     pid_numbers = "pid.numbers",
     upid_number = "upid.nr",
@@ -78,11 +86,20 @@ pub struct Config {
     /// The inode of the collector's PID namespace, in whose numbers tasks are reported.
     pub pid_namespace: u32,
     /// 0 for cgroup v2.
-    pub cgroup_hierarchy: u64,
+    pub cgroup_hierarchy: u32,
+    /// See [`grid`](crate::grid).
+    pub grid_shift: u32,
     pub cgroup_id: u64,
-    /// How full each ring gets before it wakes the collector.
-    pub stack_ring_wake_bytes: u64,
-    pub thread_ring_wake_bytes: u64,
     /// The [`State`](crate::state::State) that blocking in each system call suggests.
     pub call_reasons: [u8; CALLS],
+}
+
+/// What user space changes while the probes run.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Control {
+    /// 0 while recording. Otherwise the ledgers stand still: not yet started, or stopped at this time.
+    pub frozen_ns: u64,
+    /// The start of the recording.
+    pub origin_ns: u64,
 }

@@ -5,7 +5,10 @@
 #![forbid(unsafe_code)]
 
 pub mod config;
+pub mod futex;
+pub mod grid;
 pub mod ledger;
+pub mod queue;
 pub mod sampler;
 pub mod state;
 pub mod wire;

@@ -4,17 +4,21 @@
 //! chance `d / T` and weight `T`. The chances are not independent: short waits fill a dial that starts at
 //! a random point, so their weights add up to within about one `T` of the truth.
 
-use bytemuck::{Pod, Zeroable};
-
 /// The threshold of a thread that seldom waits.
 pub const FLOOR_NS: u64 = 100_000;
-/// The highest that a budget can push the threshold. With its jitter, it stays under 8 ms.
-pub const CEILING_NS: u64 = 6_400_000;
+/// For time off the CPU. With its jitter, the threshold stays under 8 ms.
+pub type WaitSampler = Sampler<2, 6_400_000>;
+pub const BLOCKED: usize = 0;
+pub const RUNNABLE: usize = 1;
+/// For the waiting that a thread's releases cause. With many waiters, each release can be worth milliseconds.
+pub type ReleaseSampler = Sampler<1, 1_000_000_000>;
+/// For time spent on kernel locks.
+pub type ContentionSampler = Sampler<1, 6_400_000>;
 /// Stacks that a thread may take in one slice before its threshold doubles.
 const SLICE_BUDGET: u64 = 16;
 
 #[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug)]
 pub struct Dial {
     credit_ns: u64,
     threshold_ns: u64,
@@ -51,30 +55,33 @@ impl Dial {
     }
 }
 
-/// A dial for each kind of wait, under one budget.
+/// One or two dials under one budget, which can push their threshold up to `CEILING_NS`.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct WaitSampler {
-    pub blocked: Dial,
-    pub runnable: Dial,
+#[derive(Clone, Copy, Debug)]
+pub struct Sampler<const DIALS: usize, const CEILING_NS: u64> {
+    pub dials: [Dial; DIALS],
     base_ns: u64,
     spent: u64,
 }
 
-impl WaitSampler {
+impl<const DIALS: usize, const CEILING_NS: u64> Sampler<DIALS, CEILING_NS> {
+    /// `crowded` says that the CPU's own budget has run out.
     #[inline(always)]
-    pub fn new(base_ns: u64, random: u32) -> Self {
-        let dial =
-            |random: u16| Dial { credit_ns: (base_ns * u64::from(random)) >> 16, threshold_ns: base_ns };
-        Self { blocked: dial(random as u16), runnable: dial((random >> 16) as u16), base_ns, spent: 0 }
+    pub fn new(crowded: bool, random: u32) -> Self {
+        let base_ns = if crowded { 16 * FLOOR_NS } else { FLOOR_NS };
+        let dial = |index| Dial {
+            credit_ns: (base_ns * u64::from(half(random, index))) >> 16,
+            threshold_ns: base_ns,
+        };
+        Self { dials: core::array::from_fn(dial), base_ns, spent: 0 }
     }
 
-    /// Charges the budget for a kept wait. `crowded` says that the CPU's own budget has run out.
+    /// Charges the budget for a stack.
     #[inline(always)]
     pub fn spend(&mut self, cost: u64, crowded: bool, random: u32) {
-        let doubles = (self.spent + cost) / SLICE_BUDGET > self.spent / SLICE_BUDGET;
+        let doubles = crowded || (self.spent + cost) / SLICE_BUDGET > self.spent / SLICE_BUDGET;
         self.spent += cost;
-        self.retune(if crowded { CEILING_NS } else { self.base_ns << u32::from(doubles) }, random);
+        self.retune(self.base_ns << u32::from(doubles), random);
     }
 
     /// Renews the budget, and lowers the threshold if much of the last one was left.
@@ -88,9 +95,15 @@ impl WaitSampler {
     fn retune(&mut self, base_ns: u64, random: u32) {
         let base_ns = base_ns.clamp(FLOOR_NS, CEILING_NS);
         let growth_ns = base_ns.saturating_sub(core::mem::replace(&mut self.base_ns, base_ns));
-        self.blocked.retune(base_ns, growth_ns, random as u16);
-        self.runnable.retune(base_ns, growth_ns, (random >> 16) as u16);
+        for (index, dial) in self.dials.iter_mut().enumerate() {
+            dial.retune(base_ns, growth_ns, half(random, index));
+        }
     }
+}
+
+#[inline(always)]
+fn half(random: u32, index: usize) -> u16 {
+    (random >> (16 * index)) as u16
 }
 
 #[cfg(test)]
@@ -100,11 +113,11 @@ mod tests {
 
     /// The weight given to each of these waits, which follow one another without a pause.
     fn weights(durations_ns: &[u64], random: &mut fastrand::Rng) -> Vec<u64> {
-        let mut sampler = WaitSampler::new(FLOOR_NS, random.u32(..));
+        let mut sampler = WaitSampler::new(false, random.u32(..));
         let mut slice_ns = 0;
         let weigh = |&duration_ns: &u64| {
-            let foreseen_ns = sampler.blocked.weigh(duration_ns);
-            let weight_ns = sampler.blocked.take(duration_ns);
+            let foreseen_ns = sampler.dials[BLOCKED].weigh(duration_ns);
+            let weight_ns = sampler.dials[BLOCKED].take(duration_ns);
             assert_eq!(foreseen_ns, weight_ns);
             if weight_ns > 0 {
                 sampler.spend(1, false, random.u32(..));

@@ -22,7 +22,7 @@ pub mod kind {
     pub const SAMPLE: u32 = 6;
     /// [`Capture`](super::Capture): a wait that has just ended.
     pub const WAIT: u32 = 7;
-    /// [`Capture`](super::Capture): the code that ends a wait.
+    /// [`Capture`](super::Capture): the code that ends a sampled wait, or makes a sampled release.
     pub const WAKE: u32 = 8;
     /// [`Capture`](super::Capture): a wait in progress, with no stack bytes.
     pub const SLEEPER: u32 = 9;
@@ -32,6 +32,10 @@ pub mod kind {
     pub const OUTSIDE: u32 = 11;
     /// A bare header: a process changed cgroup, and a census must sort out its threads.
     pub const MOVED: u32 = 12;
+    /// [`Run`](super::Run).
+    pub const RUN: u32 = 13;
+    /// [`Capture`](super::Capture): a kernel lock that has just been taken, after a wait.
+    pub const CONTENTION: u32 = 14;
 }
 
 #[repr(C)]
@@ -61,7 +65,18 @@ pub struct Report {
     pub host_tid: u32,
     /// Switches that the kernel counted and the ledger did not.
     pub missed_switches: u32,
+    /// The thread id as the task itself knows it, and as it writes it into the locks that it owns.
+    pub own_tid: u64,
     pub name: [u8; 16],
+}
+
+/// A stay on a CPU that has just ended, and that passed an instant of the [`grid`](crate::grid).
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Run {
+    pub header: Header,
+    pub thread: ThreadKey,
+    pub start_ns: u64,
 }
 
 /// What the census saw of a task. Its [`Report`] follows.
@@ -96,6 +111,45 @@ pub const MAX_KERNEL_FRAMES: usize = 96;
 /// [`Occasion::periods`] of an ordinary sample.
 pub const ONE_PERIOD: u64 = 256;
 
+/// The flags of `contention_begin`, and one of our own.
+pub mod lock_flags {
+    pub const SPIN: u64 = 1;
+    pub const READ: u64 = 2;
+    pub const WRITE: u64 = 4;
+    pub const REAL_TIME: u64 = 8;
+    pub const MUTEX: u64 = 32;
+    /// The task's own `mmap_lock`.
+    pub const ADDRESS_SPACE: u64 = 1 << 32;
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct KernelLock {
+    /// 0 for none.
+    pub address: u64,
+    pub flags: u64,
+}
+
+impl KernelLock {
+    #[inline(always)]
+    pub fn can_sleep(&self) -> bool {
+        self.flags & (lock_flags::SPIN | lock_flags::MUTEX) != lock_flags::SPIN
+    }
+}
+
+/// The futex or the file that a system call is about. All zeroes for any other call.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Object {
+    pub address: u64,
+    pub operation: u32,
+    /// The memory from the futex's aligned address up, where a lock may name its owner. Read only for a
+    /// wait that no release ended.
+    pub words: [u32; 5],
+    pub inode: u64,
+    pub file_name: [[u8; 32]; 2],
+}
+
 /// Why a stack was taken.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -108,6 +162,12 @@ pub struct Occasion {
     pub wakee: ThreadKey,
     /// How many timer periods a sample stands for, in units of 1/256.
     pub periods: u64,
+    /// The waiting that a release stands for.
+    pub release_weight_ns: u64,
+    /// Nonzero if the wait was ended by a release of its lock.
+    pub released: u64,
+    /// The lock that a contention was on, or that a sample's thread was known to be waiting for.
+    pub kernel_lock: KernelLock,
 }
 
 /// A raw stack. `stack_bytes` of user stack follow it.
@@ -118,6 +178,8 @@ pub struct Capture {
     pub thread: ThreadKey,
     pub occasion: Occasion,
     pub registers: Registers,
+    /// For a wake-up, that of the wakee.
+    pub object: Object,
     pub user_part: u32,
     pub kernel_frames: u32,
     /// The address of the first stack byte.
@@ -139,6 +201,9 @@ pub enum Counter {
     LostWakers,
     LostReports,
     LostThreads,
+    LostRuns,
+    LostKernelLocks,
+    UnqueuedWaits,
     MissedWakeUps,
 }
 

@@ -5,6 +5,12 @@ use bytemuck::{Pod, Zeroable};
 /// Bytes below the stack pointer that a function may use, and that unwind rules may point into.
 pub const RED_ZONE_BYTES: u64 = 128;
 
+/// The system calls that the probes look into.
+pub const FCNTL: u64 = 72;
+pub const FLOCK: u64 = 73;
+pub const FUTEX: u64 = 202;
+pub const FUTEX_WAITV: u64 = 449;
+
 /// The kernel's `struct pt_regs`, whose layout the ptrace ABI fixes.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]

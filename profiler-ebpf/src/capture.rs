@@ -9,10 +9,11 @@ use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use aya_ebpf::helpers::{bpf_get_stack, bpf_ringbuf_reserve, bpf_ringbuf_submit};
 use profiler_common::arch::{RED_ZONE_BYTES, is_exec};
 use profiler_common::wire::{
-    Capture, Header, MAX_KERNEL_FRAMES, MAX_STACK_BYTES, Occasion, ThreadKey, user_part,
+    Capture, Header, MAX_KERNEL_FRAMES, MAX_STACK_BYTES, Occasion, ThreadKey, kind, user_part,
 };
 
-use crate::maps::{STACK_RING, config, map_pointer, wake_flags};
+use crate::locks;
+use crate::maps::{Ring, map_pointer, wake_flags};
 use crate::task::Task;
 
 const PAGE_BYTES: u64 = 4096;
@@ -71,6 +72,8 @@ pub struct Request<'a> {
     pub thread: ThreadKey,
     pub occasion: &'a Occasion,
     pub extent: Extent,
+    /// The task whose system call names the futex or the file.
+    pub subject: Task,
 }
 
 impl Request<'_> {
@@ -82,22 +85,26 @@ impl Request<'_> {
         (capture.stack_base, capture.stack_bytes) = (self.extent.base, self.extent.bytes);
         capture.kernel_frames = 0;
         task.registers().copy_to(&mut capture.registers);
+        locks::describe(
+            self.subject,
+            self.header.kind == kind::WAIT && self.occasion.released == 0,
+            &mut capture.object,
+        );
     }
 
     /// Sends the current task's stack. False if the ring is full.
     #[inline(always)]
-    pub fn send(&self, context: *mut c_void) -> bool {
+    pub fn send(&self, context: *mut c_void, ring: &Ring) -> bool {
         // The verifier wants a constant size. It follows each turn of this loop apart, and so sees one.
         let needed_bytes = self.extent.base % PAGE_BYTES + self.extent.bytes;
         let mut room_bytes = if needed_bytes == 0 { 0 } else { PAGE_BYTES };
         while opaque(room_bytes) < needed_bytes && room_bytes < MAX_STACK_BYTES {
             room_bytes *= 2;
         }
-        let flags = wake_flags(&STACK_RING, config!(stack_ring_wake_bytes));
+        let flags = wake_flags(ring);
         // SAFETY: the reservation holds a `Capture` and `room_bytes` more, and is submitted once.
         unsafe {
-            let record =
-                bpf_ringbuf_reserve(map_pointer(&STACK_RING), size_of::<Capture>() as u64 + room_bytes, 0);
+            let record = bpf_ringbuf_reserve(map_pointer(ring), size_of::<Capture>() as u64 + room_bytes, 0);
             let Some(capture) = record.cast::<Capture>().as_mut() else { return false };
             self.describe(Task::current(), capture);
             if self.extent.user_part < user_part::REPEATED {

@@ -89,6 +89,7 @@ fn describe_sleeper(output: *mut seq_file, task: Task, thread: &mut Thread, now_
         thread: thread.report.key,
         occasion,
         extent: Extent::of(task),
+        subject: task,
     };
     request.describe(task, capture);
     // SAFETY: the buffer has this size.

@@ -7,7 +7,9 @@
 
 mod capture;
 mod census;
+mod contention;
 mod lifecycle;
+mod locks;
 mod maps;
 mod sample;
 mod sched;

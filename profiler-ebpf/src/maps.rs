@@ -5,11 +5,11 @@ use core::intrinsics::{AtomicOrdering, atomic_xadd};
 use core::mem::MaybeUninit;
 use core::ptr;
 
-use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
+use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE};
 use aya_ebpf::btf_maps::{PerCpuArray, RingBuf};
 use aya_ebpf::helpers::{bpf_get_smp_processor_id, bpf_ktime_get_ns, bpf_ringbuf_query};
 use aya_ebpf::macros::btf_map;
-use profiler_common::config::Config;
+use profiler_common::config::{Config, Control};
 use profiler_common::ledger::SLICE_NS;
 use profiler_common::wire::{COUNTERS, Counter, Header};
 
@@ -25,15 +25,20 @@ macro_rules! config {
 }
 pub(crate) use config;
 
-/// 0 while recording. Otherwise the ledgers stand still: not yet started, or stopped at this time.
 #[unsafe(no_mangle)]
-#[unsafe(link_section = ".data.frozen")]
-static mut FROZEN_NS: u64 = 1;
+#[unsafe(link_section = ".data.control")]
+static mut CONTROL: Control = Control { frozen_ns: 1, origin_ns: 0 };
 
 #[inline(always)]
 pub fn frozen_ns() -> u64 {
     // SAFETY: an aligned word that only user space writes.
-    unsafe { (&raw const FROZEN_NS).read_volatile() }
+    unsafe { (&raw const CONTROL.frozen_ns).read_volatile() }
+}
+
+#[inline(always)]
+pub fn origin_ns() -> u64 {
+    // SAFETY: an aligned word that only user space writes.
+    unsafe { (&raw const CONTROL.origin_ns).read_volatile() }
 }
 
 #[inline(always)]
@@ -58,6 +63,10 @@ pub static STACK_RING: Ring = Ring::new();
 #[btf_map]
 pub static THREAD_RING: Ring = Ring::new();
 
+/// For `contention_end` alone. That hook can fire with any other ring's lock held, and would deadlock on it.
+#[btf_map]
+pub static LOCK_RING: Ring = Ring::new();
+
 #[inline(always)]
 pub fn map_pointer<T>(map: &T) -> *mut c_void {
     ptr::from_ref(map).cast_mut().cast()
@@ -65,10 +74,22 @@ pub fn map_pointer<T>(map: &T) -> *mut c_void {
 
 /// Flags that wake the collector only for a ring that is filling up. It looks by itself now and then.
 #[inline(always)]
-pub fn wake_flags(ring: &Ring, wake_bytes: u64) -> u64 {
+pub fn wake_flags(ring: &Ring) -> u64 {
     // SAFETY: the pointer is to a ring.
-    let used_bytes = unsafe { bpf_ringbuf_query(map_pointer(ring), BPF_RB_AVAIL_DATA.into()) };
-    (if used_bytes > wake_bytes { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP }).into()
+    let query = |what: u32| unsafe { bpf_ringbuf_query(map_pointer(ring), what.into()) };
+    (if query(BPF_RB_AVAIL_DATA) > query(BPF_RB_RING_SIZE) / 8 {
+        BPF_RB_FORCE_WAKEUP
+    } else {
+        BPF_RB_NO_WAKEUP
+    })
+    .into()
+}
+
+/// For words that probes on other CPUs, or probes that interrupt this one, add to as well.
+#[inline(always)]
+pub fn add(word: &mut u64, amount: u64) {
+    // SAFETY: a valid reference.
+    unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(word, amount) };
 }
 
 #[btf_map]
@@ -77,8 +98,8 @@ static COUNTS: PerCpuArray<u64, COUNTERS> = PerCpuArray::new();
 #[inline(always)]
 pub fn count(counter: Counter) {
     if let Some(count) = COUNTS.get_ptr_mut(counter as u32) {
-        // SAFETY: the pointer is to a map value. Atomic, because probes interrupt each other.
-        unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(count, 1) };
+        // SAFETY: the pointer is to a map value.
+        add(unsafe { &mut *count }, 1);
     }
 }
 
@@ -99,7 +120,7 @@ static CPUS: PerCpuArray<Cpu, 1> = PerCpuArray::new();
 impl Cpu {
     #[inline(always)]
     pub fn current() -> Option<&'static mut Self> {
-        // SAFETY: probes do not migrate, and only the switch hooks, which cannot nest, write here.
+        // SAFETY: probes do not migrate, and a race between nested ones only blurs the budget.
         CPUS.get_ptr_mut(0).map(|cpu| unsafe { &mut *cpu })
     }
 

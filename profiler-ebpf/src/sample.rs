@@ -35,10 +35,15 @@ fn cpu_sample(context: PerfEventContext) -> u32 {
     if u64::from(random()) % periods >= ONE_PERIOD {
         return 0;
     }
-    let occasion = &Occasion { periods, ..Occasion::default() };
-    let request =
-        Request { header: header(kind::SAMPLE, now_ns()), thread: thread.report.key, occasion, extent };
-    if !request.send(context.as_ptr()) {
+    let occasion = &Occasion { periods, kernel_lock: thread.kernel_lock, ..Occasion::default() };
+    let request = Request {
+        header: header(kind::SAMPLE, now_ns()),
+        thread: thread.report.key,
+        occasion,
+        extent,
+        subject: task,
+    };
+    if !request.send(context.as_ptr(), &STACK_RING) {
         count(Counter::LostSamples);
     }
     0

@@ -3,15 +3,17 @@
 use core::ffi::c_void;
 
 use aya_ebpf::EbpfContext;
+use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
 use aya_ebpf::macros::{btf_tracepoint, kprobe};
 use aya_ebpf::programs::{BtfTracePointContext, ProbeContext};
 use profiler_common::arch::is_exec;
 use profiler_common::ledger::{RUNNABLE, RUNNING, SLICE_NS};
 use profiler_common::state::bits;
-use profiler_common::wire::{Counter, Occasion, kind, user_part};
+use profiler_common::wire::{Counter, Occasion, Run, kind, user_part};
+use profiler_common::{grid, sampler};
 
 use crate::capture::{Extent, Request};
-use crate::maps::{Cpu, count, frozen_ns, header, now_ns, random};
+use crate::maps::{Cpu, STACK_RING, config, count, frozen_ns, header, now_ns, origin_ns, random};
 use crate::task::Task;
 use crate::thread::Thread;
 
@@ -51,7 +53,12 @@ fn switch_out(context: &BtfTracePointContext, task: Task, thread: &mut Thread, n
     let slice_over = close_slice(task, thread, now_ns);
     // A preempted task stays runnable, whatever its state says.
     let state = if preempted { RUNNABLE } else { task.off_cpu_state(raw_state) };
+    send_run(thread, now_ns);
     thread.report.ledger.switch_out(now_ns, state, raw_state);
+    thread.ticket.released = 0;
+    if !dead {
+        thread.ticket.enter(task, state, now_ns);
+    }
     if dead {
         thread.check_switches(task);
         thread.report.name = task.name();
@@ -59,6 +66,19 @@ fn switch_out(context: &BtfTracePointContext, task: Task, thread: &mut Thread, n
     } else if slice_over {
         thread.check_switches(task);
         thread.send(kind::SLICE, now_ns);
+    }
+}
+
+#[inline(always)]
+fn send_run(thread: &Thread, now_ns: u64) {
+    let (start_ns, origin_ns, shift) = (thread.report.ledger.since_ns, origin_ns(), config!(grid_shift));
+    if grid::snap(start_ns.wrapping_sub(origin_ns), shift)
+        != grid::snap(now_ns.wrapping_sub(origin_ns), shift)
+    {
+        let run = Run { header: header(kind::RUN, now_ns), thread: thread.report.key, start_ns };
+        if STACK_RING.output_untyped::<Run>(run, BPF_RB_NO_WAKEUP.into()).is_err() {
+            count(Counter::LostRuns);
+        }
     }
 }
 
@@ -73,11 +93,14 @@ fn switch_in(task: Task, thread: &mut Thread, now_ns: u64) {
         count(Counter::MissedWakeUps);
     }
     let absence = thread.report.ledger.absence(now_ns);
+    thread.ticket.leave(absence.start_ns + absence.blocked_ns);
     // Drawn before the thresholds can move, so that the waker came to the same answer.
-    let blocked_weight_ns = thread.sampler.blocked.take(absence.blocked_ns);
-    let runnable_weight_ns = thread.sampler.runnable.take(absence.runnable_ns);
+    let blocked_weight_ns = thread.waits.dials[sampler::BLOCKED].take(absence.blocked_ns);
+    let runnable_weight_ns = thread.waits.dials[sampler::RUNNABLE].take(absence.runnable_ns);
     if blocked_weight_ns | runnable_weight_ns != 0 {
-        thread.wait = Occasion { absence, blocked_weight_ns, runnable_weight_ns, ..Occasion::default() };
+        let released = thread.ticket.released.into();
+        thread.wait =
+            Occasion { absence, blocked_weight_ns, runnable_weight_ns, released, ..Occasion::default() };
         thread.stack_due = 1;
         if let Some(cpu) = Cpu::current() {
             cpu.stack_due = 1;
@@ -96,7 +119,9 @@ fn close_slice(task: Task, thread: &mut Thread, now_ns: u64) -> bool {
     if now_ns < thread.reported_ns + SLICE_NS {
         return false;
     }
-    thread.sampler.next_slice(random());
+    thread.waits.next_slice(random());
+    thread.releases.next_slice(random());
+    thread.contentions.next_slice(random());
     // In an exec the name already belongs to the next program.
     if !is_exec(task.registers().call()) {
         thread.report.name = task.name();
@@ -111,25 +136,43 @@ fn close_slice(task: Task, thread: &mut Thread, now_ns: u64) -> bool {
 /// Runs in the waker, possibly before the wakee has been switched out.
 #[btf_tracepoint(function = "sched_waking")]
 fn sched_waking(context: BtfTracePointContext) {
-    let Some(wakee) = Thread::of(Task::from_argument(context.arg(0))) else { return };
-    if frozen_ns() != 0 {
-        return;
-    }
+    let subject = Task::from_argument(context.arg(0));
+    let Some(wakee) = Thread::of(subject).filter(|_| frozen_ns() == 0) else { return };
     let now_ns = now_ns();
-    let ledger = &mut wakee.report.ledger;
-    ledger.woken_ns = now_ns;
-    let blocked_ns = now_ns.saturating_sub(ledger.since_ns);
-    if !ledger.is_blocked() || wakee.sampler.blocked.weigh(blocked_ns) == 0 || wakee.repeating != 0 {
+    wakee.report.ledger.woken_ns = now_ns;
+    if !wakee.report.ledger.is_blocked() {
         return;
     }
-    let occasion =
-        &Occasion { absence: ledger.absence(now_ns), wakee: wakee.report.key, ..Occasion::default() };
-    let waker = Task::current();
-    let (thread, extent) = match Thread::of(waker) {
-        Some(thread) => (thread.report.key, Extent::of(waker)),
+    let charge_ns = wakee.ticket.wake(now_ns);
+    let blocked_ns = now_ns.saturating_sub(wakee.report.ledger.since_ns);
+    let mut blocked_weight_ns = wakee.waits.dials[sampler::BLOCKED].weigh(blocked_ns);
+    if blocked_weight_ns != 0 && wakee.repeating != 0 {
+        blocked_weight_ns = 0;
+    }
+    if charge_ns | blocked_weight_ns == 0 {
+        return;
+    }
+    let task = Task::current();
+    let mut waker = Thread::of(task);
+    let release_weight_ns = waker.as_mut().map_or(0, |waker| waker.releases.dials[0].take(charge_ns));
+    if release_weight_ns | blocked_weight_ns == 0 {
+        return;
+    }
+    let (thread, extent) = match &waker {
+        Some(waker) => (waker.report.key, Extent::of(task)),
         None => (0, Extent::none(user_part::FOREIGN)),
     };
-    if !(Request { header: header(kind::WAKE, now_ns), thread, occasion, extent }).send(context.as_ptr()) {
+    if release_weight_ns != 0
+        && let Some(waker) = waker
+        && let Some(cpu) = Cpu::current()
+    {
+        cpu.spend(extent.cost(), now_ns);
+        waker.releases.spend(extent.cost(), cpu.is_crowded(now_ns), random());
+    }
+    let (absence, wakee) = (wakee.report.ledger.absence(now_ns), wakee.report.key);
+    let occasion = &Occasion { absence, wakee, blocked_weight_ns, release_weight_ns, ..Occasion::default() };
+    let request = Request { header: header(kind::WAKE, now_ns), thread, occasion, extent, subject };
+    if !request.send(context.as_ptr(), &STACK_RING) {
         count(Counter::LostWakers);
     }
 }
@@ -159,7 +202,7 @@ fn take_due_stack(context: *mut c_void) {
     let extent = if repeats { Extent::none(user_part::REPEATED) } else { Extent::of(task) };
     thread.repeating = repeats.into();
     cpu.spend(extent.cost(), now_ns);
-    thread.sampler.spend(extent.cost(), crowded, random());
+    thread.waits.spend(extent.cost(), crowded, random());
     thread.last_wait = if send_wait(context, thread, extent, now_ns) { place } else { 0 };
 }
 
@@ -182,8 +225,9 @@ fn send_wait(context: *mut c_void, thread: &mut Thread, extent: Extent, now_ns: 
         thread: thread.report.key,
         occasion: &thread.wait,
         extent,
+        subject: Task::current(),
     };
-    let sent = request.send(context);
+    let sent = request.send(context, &STACK_RING);
     if !sent {
         count(Counter::LostWaits);
     }

@@ -40,7 +40,7 @@ pub fn is_in_cgroup(task: Task) -> bool {
 #[inline(always)]
 pub fn is_in_hierarchy(cgroup: u64) -> bool {
     let hierarchy: u32 = read(read(cgroup, config!(layout.cgroup_root)), config!(layout.root_hierarchy));
-    u64::from(hierarchy) == config!(cgroup_hierarchy)
+    hierarchy == config!(cgroup_hierarchy)
 }
 
 /// A task's `css_set` links it to one cgroup in each hierarchy.

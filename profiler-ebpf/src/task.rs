@@ -30,6 +30,12 @@ pub fn read<T: Copy>(address: u64, bits: u64) -> T {
     }
 }
 
+/// Where a `struct pid` keeps its number in the namespace at this level.
+#[inline(always)]
+fn upid(pid: u64, level: u64) -> u64 {
+    pid + config!(layout.pid_numbers) / 8 + level * UPID_BYTES
+}
+
 /// A task pointer whose type the verifier knows, so that its fields cost one load each.
 #[derive(Clone, Copy)]
 pub struct Task(pub *mut task_struct);
@@ -141,13 +147,20 @@ impl Task {
             if level > deepest {
                 break;
             }
-            let upid = pid + config!(layout.pid_numbers) / 8 + level * UPID_BYTES;
+            let upid = upid(pid, level);
             let namespace = read(upid, config!(layout.upid_namespace));
             if read::<u32>(namespace, config!(layout.namespace_inode)) == config!(pid_namespace) {
                 return read(upid, config!(layout.upid_number));
             }
         }
         0
+    }
+
+    /// Its thread id in its own PID namespace.
+    #[inline(always)]
+    pub fn own_tid(self) -> u32 {
+        let pid: u64 = read(self.0 as u64, config!(layout.task_thread_pid));
+        read(upid(pid, read::<u32>(pid, config!(layout.pid_level)).into()), config!(layout.upid_number))
     }
 
     /// The index of the [`State`] that the task is in while it is off the CPU with this raw state.
@@ -182,6 +195,16 @@ impl SavedRegisters {
     #[inline(always)]
     pub fn call(self) -> u64 {
         self.word(offset_of!(Registers, call))
+    }
+
+    #[inline(always)]
+    pub fn first_argument(self) -> u64 {
+        self.word(offset_of!(Registers, di))
+    }
+
+    #[inline(always)]
+    pub fn second_argument(self) -> u64 {
+        self.word(offset_of!(Registers, si))
     }
 
     #[inline(always)]

@@ -7,11 +7,12 @@ use aya_ebpf::bindings::{BPF_F_NO_PREALLOC, BPF_LOCAL_STORAGE_GET_F_CREATE, BPF_
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
 use aya_ebpf::helpers::{bpf_ringbuf_reserve, bpf_ringbuf_submit, bpf_task_storage_get};
 use aya_ebpf::macros::btf_map;
-use profiler_common::ledger::RUNNING;
-use profiler_common::sampler::{CEILING_NS, FLOOR_NS, WaitSampler};
-use profiler_common::wire::{Counter, Header, Occasion, Report, kind};
+use profiler_common::ledger::{RUNNABLE, RUNNING};
+use profiler_common::sampler::{ContentionSampler, ReleaseSampler, Sampler, WaitSampler};
+use profiler_common::wire::{Counter, Header, KernelLock, Occasion, Report, kind};
 
-use crate::maps::{Cpu, THREAD_RING, config, count, header, map_pointer, random, wake_flags};
+use crate::locks::Ticket;
+use crate::maps::{Cpu, THREAD_RING, count, header, map_pointer, random, wake_flags};
 use crate::task::Task;
 
 /// The fields that every switch touches come first, to share cache lines.
@@ -22,8 +23,14 @@ pub struct Thread {
     /// Nonzero from the switch-in that ends a sampled wait until its stack has been taken.
     pub stack_due: u32,
     pub reported_ns: u64,
-    pub sampler: WaitSampler,
+    pub ticket: Ticket,
+    pub waits: WaitSampler,
     pub report: Report,
+    pub releases: ReleaseSampler,
+    pub contentions: ContentionSampler,
+    /// The kernel lock that it is waiting for, and since when.
+    pub kernel_lock: KernelLock,
+    pub kernel_lock_since_ns: u64,
     pub wait: Occasion,
     /// Identifies the place and rough length of the last wait whose stack was taken.
     pub last_wait: u64,
@@ -91,12 +98,17 @@ impl Thread {
         (report.host_tid, report.host_pid) = (task.host_tid(), task.host_pid());
         // Thread ids have at most 22 bits.
         report.key = now_ns << 22 | u64::from(report.host_tid);
-        report.name = task.name();
+        (report.own_tid, report.name) = (task.own_tid().into(), task.name());
         let raw_state = task.raw_state();
         let state = if task.is_on_cpu() { RUNNING } else { task.off_cpu_state(raw_state) };
         report.ledger.open(now_ns, state, raw_state);
         let crowded = Cpu::current().is_some_and(|cpu| cpu.is_crowded(now_ns));
-        thread.sampler = WaitSampler::new(if crowded { CEILING_NS } else { FLOOR_NS }, random());
+        thread.waits = Sampler::new(crowded, random());
+        thread.releases = Sampler::new(crowded, random());
+        thread.contentions = Sampler::new(crowded, random());
+        if state > RUNNABLE {
+            thread.ticket.enter(task, state, now_ns);
+        }
         thread.first_switch = task.switches();
         thread.send(kind, now_ns);
         count(Counter::ThreadsBegun);
@@ -108,6 +120,7 @@ impl Thread {
     #[inline(always)]
     pub fn end(&mut self, now_ns: u64) {
         self.live = 0;
+        self.ticket.leave(now_ns);
         self.send(kind::ENDED, now_ns);
         count(Counter::ThreadsEnded);
     }
@@ -125,7 +138,7 @@ impl Thread {
         // A new program's files must be opened before they can be deleted.
         let flags = match kind {
             kind::EXECUTED => BPF_RB_FORCE_WAKEUP.into(),
-            _ => wake_flags(&THREAD_RING, config!(thread_ring_wake_bytes)),
+            _ => wake_flags(&THREAD_RING),
         };
         let bytes = size_of::<Header>() + size_of::<Report>();
         // SAFETY: the reservation holds a header and a report, and is submitted once.

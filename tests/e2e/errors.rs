@@ -62,12 +62,8 @@ fn an_unfit_kernel_is_explained() {
         "mount -t tmpfs none /sys/kernel/btf",
         &["no BTF", "CONFIG_DEBUG_INFO_BTF"],
     );
-    let mut btf = fs::read("/sys/kernel/btf/vmlinux").unwrap();
-    let helper = b"\0bpf_task_pt_regs\0";
-    let at = btf.windows(helper.len()).position(|bytes| bytes == helper).unwrap();
-    btf[at + 1] = b'x';
-    fs::write(scratch.path().join("old"), btf).unwrap();
-    assert_refused_after(&scratch, "mount -o bind old /sys/kernel/btf/vmlinux", &["kernel too old", "5.15"]);
+    write_btf_without(&scratch, "bpf_task_pt_regs");
+    assert_refused_after(&scratch, "mount -o bind btf /sys/kernel/btf/vmlinux", &["kernel too old", "5.15"]);
     scratch.run("unshare --pid --fork profiler record -- touch ran").fails(1, &["/proc", "--mount-proc"]);
 }
 

@@ -76,3 +76,40 @@ fn a_result_opens_elsewhere_in_pandas_polars_and_duckdb() {
     }
     assert!((finished.fact("began")..finished.fact("ended")).contains(&read.fact("stall_unix_ns")));
 }
+
+/// The first finding's title, and the first lock.
+fn verdict(line: &str) -> (String, serde_json::Value) {
+    let (scratch, _) = record_plainly(line);
+    (
+        scratch.view("summary")["rows"][0]["finding"].as_str().unwrap().to_owned(),
+        scratch.view("locks")["rows"][0].clone(),
+    )
+}
+
+#[test]
+fn sysbench_threads_sleeps_on_two_heap_mutexes() {
+    let (finding, lock) = verdict("sysbench threads --threads=4 --thread-locks=2 --time=2 run");
+    assert!(finding.starts_with("Contention on a mutex in "), "{finding}");
+    assert!(
+        lock["kind"] == "mutex"
+            && lock["instances"] == 2
+            && number(&lock["spin_ns"]) * 2 < number(&lock["wait_ns"]),
+        "{lock}"
+    );
+}
+
+#[test]
+fn sysbench_mutex_burns_cpu_on_its_lock() {
+    let (finding, lock) =
+        verdict("sysbench mutex --threads=2 --mutex-num=1 --mutex-loops=0 --mutex-locks=20000000 run");
+    assert!(finding.starts_with("Contention on a mutex in "), "{finding}");
+    assert!(lock["kind"] == "mutex" && number(&lock["spin_ns"]) * 2 > number(&lock["wait_ns"]), "{lock}");
+}
+
+#[test]
+fn python_threads_wait_for_the_gil() {
+    let (finding, lock) = verdict(&format!("/usr/bin/python3 {SOURCES}/workloads/gil.py"));
+    assert!(finding.starts_with("Contention on Python's GIL") && lock["lock"] == "GIL", "{finding}");
+    // Two of its three threads wait, for one and a half seconds.
+    assert_near("waiting", number(&lock["wait_ns"]), 3000 * MS, 20.0);
+}

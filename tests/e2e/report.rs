@@ -2,7 +2,7 @@
 //!
 //! Thread `app` (rank 0) runs for 600 ms: 400 in `main > solve > step`, where `step` is inlined, and 200
 //! in `main > copy > memcpy`. It then sleeps for 400 ms in `rest`. Thread `helper`, in another process,
-//! runs for 100 ms in `solve`, with a stack that is cut short.
+//! runs from 400 to 500 ms in `solve`, with a stack that is cut short.
 
 use std::path::Path;
 
@@ -40,7 +40,7 @@ fn write_example(directory: &Path, recording: &str) {
         stack.set_frames(frames.iter().copied().map(FrameId).collect(), &part.frames.settled);
         part.stacks.settled.push(stack);
     }
-    for (id, name, end_ms) in [(0, "app", 1000), (1, "helper", 100)] {
+    for (id, name, start_ms, end_ms) in [(0, "app", 0, 1000), (1, "helper", 400, 500)] {
         let (pid, end_ns, name) = (100 + id, end_ms * MS, Text::from(name));
         let ids = Thread {
             thread_id: ThreadId(id),
@@ -50,12 +50,25 @@ fn write_example(directory: &Path, recording: &str) {
             rank: id,
             ..Thread::default()
         };
-        part.threads.settled.push(Thread { process: name.clone(), name, end_ns, ..ids });
+        part.threads.settled.push(Thread {
+            process: name.clone(),
+            name,
+            start_ns: start_ms * MS,
+            end_ns,
+            ..ids
+        });
     }
     for (thread, state, from_ms, to_ms) in
-        [(0, State::Running, 0, 600), (0, State::Sleep, 600, 1000), (1, State::Running, 0, 100)]
+        [(0, State::Running, 0, 600), (0, State::Sleep, 600, 1000), (1, State::Running, 400, 500)]
     {
         let (time_ns, end_ns) = (from_ms * MS, to_ms * MS);
+        if state == State::Running {
+            part.activity.settled.push(Activity {
+                time_ns,
+                duration_ns: end_ns - time_ns,
+                thread_id: ThreadId(thread),
+            });
+        }
         part.ledger.settled.push(Entry {
             time_ns,
             end_ns,
@@ -65,13 +78,14 @@ fn write_example(directory: &Path, recording: &str) {
             count: 1,
         });
     }
-    for (thread, stack, times_ms) in [(0, 0, 0..400), (0, 1, 400..600), (1, 2, 0..100)] {
+    for (thread, stack, times_ms) in [(0, 0, 0..400), (0, 1, 400..600), (1, 2, 400..500)] {
         let sample = |ms| Sample {
             time_ns: ms * MS,
             thread_id: ThreadId(thread),
             cpu: thread,
             stack_id: StackId(stack),
             weight_ns: 10 * MS,
+            ..Sample::default()
         };
         part.samples.settled.extend(times_ms.step_by(10).map(sample));
     }
@@ -86,8 +100,14 @@ fn write_example(directory: &Path, recording: &str) {
     part.waits.settled.push(Wait { time_ns: 600 * MS, duration_ns: 400 * MS, weight_ns: 400 * MS, ..wait });
     std::fs::create_dir(directory).unwrap();
     let target = Target::Command { pid: 100, arguments: vec!["./app".to_owned()] };
-    let run =
-        Run { format: FORMAT, recording: recording.to_owned(), target, cpus: vec![0, 1], ..Run::default() };
+    let run = Run {
+        format: FORMAT,
+        recording: recording.to_owned(),
+        target,
+        cpus: vec![0, 1],
+        allowed_cpus: 2,
+        ..Run::default()
+    };
     let mut writer = Writer::create(directory, run).unwrap();
     writer.add(&part, Cost::default()).unwrap();
     writer.finish(None, true, || Cost { cpu_ns: 50 * MS, peak_memory_bytes: 30_000_000 }).unwrap();
@@ -148,9 +168,9 @@ fn each_view_filter_and_grouping_gives_the_figures_worked_out_by_hand() {
             json!([[0, "app", 400], [0, "libc.so.6", 200], [1, "app", 100]]),
         ),
         (
-            "hotspots --from 350ms --to 0.5 --limit 2",
+            "hotspots --from 350ms --to 0.5 --limit 3",
             "function self_ns",
-            json!([["memcpy", 100], ["step", 50]]),
+            json!([["solve", 100], ["memcpy", 100], ["step", 50]]),
         ),
         ("hotspots --process helper", "function self_ns", json!([["solve", 100]])),
         ("hotspots --thread 101", "function self_ns", json!([["solve", 100]])),
@@ -208,7 +228,12 @@ fn each_view_filter_and_grouping_gives_the_figures_worked_out_by_hand() {
         (
             "summary",
             "kind function time_ns",
-            json!([["hotspot", "solve", 500], ["wait", "rest", 400], ["hotspot", "copy", 200]]),
+            json!([
+                ["hotspot", "solve", 500],
+                ["wait", "rest", 400],
+                ["serial", "solve", 500],
+                ["hotspot", "copy", 200]
+            ]),
         ),
     ] {
         assert_eq!(rows(&scratch, &format!("--view {arguments}"), keys), expected, "{arguments}");

@@ -69,6 +69,15 @@ fn a_call_that_never_returns_belongs_to_its_own_function() {
 }
 
 #[test]
+fn a_function_that_left_by_a_tail_call_is_put_back_and_marked() {
+    let (recording, _) = record("@locks kinds 50");
+    let is = |name: &str, restored| {
+        recording.frames.iter().any(|frame| &*frame.function == name && frame.restored == restored)
+    };
+    assert!(is("sem_wait", true) && is("wait_for_slots", false) && !is("wait_for_slots", true));
+}
+
+#[test]
 fn stacks_pass_through_signal_handlers() {
     let (recording, _) = record("@cpu in-handler");
     assert!(recording.sampled_ns(&["handler", "raise", "in_handler", "main"]) > 150 * MS);
@@ -101,5 +110,5 @@ fn cpp_has_its_names_lines_and_inlined_functions() {
 #[test]
 fn rust_is_demangled() {
     let (recording, _) = record("@rusty");
-    assert!(recording.sampled_ns(&["rusty::Grid::relax", "rusty::main", "main", "_start"]) > 50 * MS);
+    assert!(recording.sampled_ns(&["rusty::Grid::relax", "rusty::solve", "main", "_start"]) > 50 * MS);
 }

@@ -7,7 +7,8 @@ use xshell::{Shell, cmd};
 
 use crate::{ebpf, tools, vm};
 
-const PYTHON_PACKAGES: [&str; 5] = ["duckdb", "pandas", "polars", "pyarrow", "ruff"];
+const PYTHON_PACKAGES: [&str; 5] =
+    ["duckdb==2.0.1", "pandas==3.1.2", "polars==2.2.0", "pyarrow==27.0.0", "ruff==0.17.8"];
 
 /// What the end-to-end tests run.
 pub struct Built {
@@ -53,7 +54,7 @@ pub fn all(sh: &Shell) -> Result<()> {
 }
 
 pub fn on_host(sh: &Shell, built: &Built, filters: &[String]) -> Result<()> {
-    tools::packages(sh, &["sudo", "util-linux", "mount"])?;
+    tools::packages(sh, &["sudo", "util-linux", "mount", "sysbench"])?;
     let python = format!("PROFILER_TEST_PYTHON={}", python_tools(sh)?.join("python").display());
     Ok(tools::as_root(sh)?.arg(python).arg(&built.tests).arg("--test-threads=1").args(filters).run()?)
 }
@@ -76,13 +77,14 @@ fn lint(sh: &Shell) -> Result<()> {
 
 /// The `bin` of an environment with the readers that results must open in.
 fn python_tools(sh: &Shell) -> Result<PathBuf> {
-    let environment = tools::cache(sh, &format!("python-{}", PYTHON_PACKAGES.join("-")))?;
-    if !environment.join("ready").exists() {
+    let environment = tools::cache(sh, "python")?;
+    let (record, wanted) = (environment.join("installed"), PYTHON_PACKAGES.join(", "));
+    if !sh.read_file(&record).is_ok_and(|installed| installed == wanted) {
         tools::packages(sh, &["python3-venv"])?;
-        eprintln!("Installing with pip, in {}: {}", environment.display(), PYTHON_PACKAGES.join(", "));
+        eprintln!("Installing with pip, in {}: {wanted}", environment.display());
         cmd!(sh, "/usr/bin/python3 -m venv --clear {environment}").run()?;
         cmd!(sh, "{environment}/bin/pip install --quiet {PYTHON_PACKAGES...}").run()?;
-        sh.write_file(environment.join("ready"), "")?;
+        sh.write_file(record, wanted)?;
     }
     Ok(environment.join("bin"))
 }

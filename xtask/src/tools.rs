@@ -44,11 +44,45 @@ pub fn packages(sh: &Shell, names: &[&str]) -> Result<()> {
     if !missing.is_empty() {
         eprintln!("Installing with apt: {}", missing.join(", "));
         update_package_lists(sh)?;
-        let install =
-            ["DEBIAN_FRONTEND=noninteractive", "apt-get", "install", "-qq", "--no-install-recommends"];
-        as_root(sh)?.args(install).args(missing).ignore_stdout().run()?;
+        install(sh)?.args(missing).run()?;
     }
     Ok(())
+}
+
+fn install(sh: &Shell) -> Result<Cmd<'_>> {
+    let words = ["DEBIAN_FRONTEND=noninteractive", "apt-get", "install", "-qq", "--no-install-recommends"];
+    Ok(as_root(sh)?.args(words).ignore_stdout())
+}
+
+/// Debian 12's own QEMU can run stale code after another CPU has patched it. Attaching a probe patches
+/// code, so its guests crash now and then. The machine's list of repositories is left as it is.
+pub fn qemu(sh: &Shell) -> Result<()> {
+    let version = cmd!(sh, "qemu-system-x86_64 --version").read().unwrap_or_default();
+    if version.split([' ', '.']).find_map(|word| word.parse::<u32>().ok()) >= Some(9) {
+        return Ok(());
+    }
+    eprintln!("Installing with apt, from bookworm-backports: qemu-system-x86");
+    update_package_lists(sh)?;
+    let mirrors =
+        cmd!(sh, "apt-get indextargets --format $(REPO_URI) 'Release: bookworm' 'Origin: Debian'").read()?;
+    let mirror = mirrors.lines().next().context("apt knows no mirror of Debian 12")?;
+    let apt = cache(sh, "apt")?;
+    sh.create_dir(apt.join("lists/partial"))?;
+    sh.write_file(
+        apt.join("sources.list"),
+        format!("deb {mirror} bookworm main\ndeb {mirror} bookworm-backports main\n"),
+    )?;
+    let apt = apt.display();
+    let options = [
+        format!("-oDir::Etc::sourcelist={apt}/sources.list"),
+        format!("-oDir::State::lists={apt}/lists"),
+        "-oDir::Etc::sourceparts=-".to_owned(),
+        "-oDir::Cache::pkgcache=".to_owned(),
+        "-oDir::Cache::srcpkgcache=".to_owned(),
+    ];
+    as_root(sh)?.args(["apt-get", "update", "-qq"]).args(&options).run()?;
+    let names = ["qemu-system-x86", "qemu-system-common", "qemu-system-data", "seabios"];
+    Ok(install(sh)?.args(&options).args(names.map(|name| format!("{name}/bookworm-backports"))).run()?)
 }
 
 pub fn update_package_lists(sh: &Shell) -> Result<()> {

@@ -18,7 +18,8 @@ const PASSED: &str = "guest: all passed";
 const TROUBLE: [&str; 5] = ["Kernel panic", "BUG:", "WARNING: CPU", "Oops", "general protection fault"];
 
 pub fn run(sh: &Shell, built: &Built, only: Option<&str>, filters: &[String]) -> Result<()> {
-    tools::packages(sh, &["qemu-system-x86", "busybox-static", "cpio", "util-linux"])?;
+    tools::qemu(sh)?;
+    tools::packages(sh, &["busybox-static", "cpio", "util-linux"])?;
     let scratch = tempfile::tempdir()?;
     let initramfs = initramfs(sh, built, filters, scratch.path())?;
     for version in KERNELS.into_iter().filter(|&version| only.is_none_or(|only| only == version)) {

@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 use clap::ValueEnum;
 use rustc_hash::FxHashMap;
 
+use super::library::source_line;
 use super::source::Source;
 use super::{Cell, Column, Query, View, name_of};
 use crate::model::{Frame, FrameId, StackId, Thread, ThreadId};
@@ -51,7 +52,12 @@ impl Grouping {
             (finest(GroupBy::Process..=GroupBy::Thread), finest(GroupBy::Module..=GroupBy::Line));
         let by_cpu = query.group_by.contains(&GroupBy::Cpu);
         match (query.view, query.group_by.iter().max()) {
-            (View::Summary, Some(_)) => bail!("the summary cannot be grouped. Add --view hotspots"),
+            (View::Summary | View::Locks | View::Holders | View::WaitGraph, Some(_)) => {
+                bail!(
+                    "the {} view cannot be grouped. These can: hotspots, top-down, bottom-up, threads, waits, concurrency",
+                    name_of(&query.view)
+                )
+            }
             (View::Threads, Some(by)) if *by > GroupBy::Thread => {
                 bail!(
                     "the threads view groups by thread or process. For {}, use --view hotspots",
@@ -59,9 +65,8 @@ impl Grouping {
                 )
             }
             (View::Threads, None) => task = Some(GroupBy::Thread),
-            (View::Hotspots, None) | (View::TopDown | View::BottomUp, _) => {
-                code = code.or(Some(GroupBy::Function))
-            }
+            (View::Hotspots | View::Concurrency | View::Summary, None)
+            | (View::TopDown | View::BottomUp, _) => code = code.or(Some(GroupBy::Function)),
             _ => {}
         }
         let (keys, cells) = ([(Vec::new(), Key::EMPTY)].into_iter().collect(), vec![Vec::new()]);
@@ -196,9 +201,4 @@ impl Grouping {
         })?;
         Ok(time_ns)
     }
-}
-
-/// `solver.c:19`.
-pub fn source_line(frame: &Frame) -> Option<String> {
-    (frame.line > 0).then(|| format!("{}:{}", frame.file.rsplit('/').next().unwrap_or_default(), frame.line))
 }

@@ -1,16 +1,48 @@
 //! Tells the program's own code, which its user can change, from the system's.
 
-use super::grouping::source_line;
 use super::source::Source;
-use crate::model::{Frame, StackId, Text};
+use crate::model::{Frame, Stack, StackId, Text};
+use std::fmt;
 
 const SYSTEM_MODULES: [&str; 9] =
     ["libc.so", "libc-", "ld-", "libpthread", "libm.so", "libstdc++", "libc++", "libgcc_s", "["];
 /// Standard libraries that are compiled into the program.
-const SYSTEM_PREFIXES: [&str; 7] =
-    ["std::", "core::", "alloc::", "__gnu_cxx::", "__gthread_", "pthread_", "__pthread_"];
+const SYSTEM_PREFIXES: [&str; 15] = [
+    "std::",
+    "core::",
+    "alloc::",
+    "parking_lot",
+    "lock_api::",
+    "absl::",
+    "__gnu_cxx::",
+    "__gthread_",
+    "__glibcxx_",
+    "pthread_",
+    "__pthread_",
+    "___pthread_",
+    "__lll_",
+    "__futex_",
+    "__new_sem_",
+];
+/// Parts of the names of the kernel's locking functions.
+const KERNEL_LOCKING: [&str; 12] = [
+    "spin_lock",
+    "spin_rq_lock",
+    "read_lock",
+    "write_lock",
+    "queued_",
+    "down_",
+    "__down",
+    "rwsem",
+    "mutex_",
+    "osq_",
+    "rtlock",
+    "lock_text",
+];
 const SYSTEM_SOURCES: [&str; 2] = ["/usr/include/", "/rustc/"];
 const CALLERS: usize = 3;
+/// How far up to look for them, past a recursion.
+const NEAREST_FRAMES: usize = 8;
 
 pub fn is_system(frame: &Frame) -> bool {
     let starts_with = |text: &str, prefixes: &[&str]| prefixes.iter().any(|prefix| text.starts_with(prefix));
@@ -25,8 +57,8 @@ pub fn is_system(frame: &Frame) -> bool {
 pub struct Site<'a> {
     /// Never an inlined one.
     pub function: &'a Frame,
-    /// The program's innermost code, if that was inlined into the function.
-    pub inlined: Option<&'a Frame>,
+    /// The program's innermost code: the function, or what was inlined into it.
+    pub innermost: &'a Frame,
     /// The system code that it called.
     pub callee: Option<&'a Frame>,
     /// Its nearest few callers, innermost first.
@@ -46,17 +78,14 @@ impl<'a> Site<'a> {
         // The program's code can be inlined into a library's template, as a closure is into `std::thread`.
         let function = outer.next().filter(|frame| !is_system(frame)).unwrap_or(innermost);
         let mut callers: Vec<Text> = Vec::new();
-        for caller in outer.filter(|caller| !is_system(caller) && &*caller.function != "_start") {
+        for caller in
+            outer.filter(|caller| !is_system(caller) && &*caller.function != "_start").take(NEAREST_FRAMES)
+        {
             if callers.len() < CALLERS && caller.function != *callers.last().unwrap_or(&function.function) {
                 callers.push(caller.function.clone());
             }
         }
-        Some(Self {
-            function,
-            inlined: Some(innermost).filter(|frame| frame.frame_id != function.frame_id),
-            callee,
-            callers,
-        })
+        Some(Self { function, innermost, callee, callers })
     }
 }
 
@@ -65,8 +94,50 @@ pub fn is_scheduler(frame: &Frame) -> bool {
     frame.kernel && (frame.function.contains("schedule") || &*frame.function == "finish_task_switch")
 }
 
-/// `solve (solver.c:19)`.
-pub fn place(frame: &Frame) -> String {
-    source_line(frame)
-        .map_or_else(|| frame.function.to_string(), |line| format!("{} ({line})", frame.function))
+/// The kernel function that asked for a kernel lock.
+pub fn kernel_locker<'a>(source: &'a Source, stack: StackId) -> Option<&'a Frame> {
+    source
+        .frames_of(stack)
+        .find(|frame| !frame.kernel || !KERNEL_LOCKING.iter().any(|part| frame.function.contains(part)))
+}
+
+/// A stack's functions, leaf first, without the leading frames that are `dull`.
+pub fn functions(source: &Source, stack: StackId, dull: impl Fn(&Frame) -> bool) -> Vec<Text> {
+    let frames = source.frames_of(stack).skip_while(|frame| dull(frame)).map(|frame| frame.function.clone());
+    frames.chain(Some(source.stack(stack)).filter(|stack| !stack.complete).map(Stack::cut_mark)).collect()
+}
+
+/// `solver.c:19`.
+pub fn source_line(frame: &Frame) -> Option<String> {
+    (frame.line > 0).then(|| format!("{}:{}", frame.file.rsplit('/').next().unwrap_or_default(), frame.line))
+}
+
+/// A place in the code, by name. It reads `solve (solver.c:19)`.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Spot {
+    pub function: Text,
+    pub module: Text,
+    /// Empty if there is no line.
+    pub source: String,
+}
+
+impl Spot {
+    pub fn of(frame: &Frame) -> Self {
+        Self { source: source_line(frame).unwrap_or_default(), ..Self::function(frame) }
+    }
+
+    /// The function as a whole.
+    pub fn function(frame: &Frame) -> Self {
+        Self { function: frame.function.clone(), module: frame.module.clone(), source: String::new() }
+    }
+}
+
+impl fmt::Display for Spot {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        if self.source.is_empty() {
+            write!(out, "{}", self.function)
+        } else {
+            write!(out, "{} ({})", self.function, self.source)
+        }
+    }
 }

@@ -1,17 +1,24 @@
 //! The views. Each is a fold over the rows of one result after another, under a filter, and merges
 //! them by name. Every figure that is shown anywhere is computed here.
 
+mod concurrency;
+mod deadlocks;
 mod filter;
 mod grouping;
 mod hotspots;
+mod levels;
 mod library;
+mod locks;
 mod source;
 mod summary;
 mod table;
+mod tally;
 mod threads;
 mod tree;
 pub mod units;
+mod wait_graph;
 mod waits;
+mod why;
 
 use std::path::PathBuf;
 
@@ -23,7 +30,8 @@ pub use self::grouping::GroupBy;
 use self::grouping::Grouping;
 use self::source::Source;
 pub use self::summary::Summary;
-pub use self::table::{Cell, Column, Table};
+pub use self::table::{Cell, Column, Page, Table};
+pub use self::why::Why;
 use crate::model::Run;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
@@ -41,6 +49,17 @@ pub enum View {
     Threads,
     /// Time off the CPU, by reason and stack
     Waits,
+    /// Each lock that threads waited or spun for, contention first
+    Locks,
+    /// The code that held each lock, charged with the waiting that it caused
+    Holders,
+    /// Wall time by the number of busy CPUs, and by function
+    Concurrency,
+    /// Who waits for whom, and the root causes
+    WaitGraph,
+    /// What each thread is doing, for `profiler why`.
+    #[value(skip)]
+    Why,
 }
 
 #[derive(Default)]
@@ -50,17 +69,25 @@ pub struct Query {
     pub group_by: Vec<GroupBy>,
     /// Charge inlined code to the function that it was inlined into.
     pub no_inline: bool,
+    /// The number of busy CPUs that counts as ideal.
+    pub target_cpus: Option<usize>,
     pub limit: Option<usize>,
 }
 
 pub struct Analysis {
     pub view: String,
     pub results: Vec<(PathBuf, Run)>,
-    pub table: Table,
-    /// For the summary, what its table of findings does not hold.
-    pub summary: Option<Summary>,
+    pub page: Page,
+    pub form: Form,
     /// What a reader must know to trust the figures.
     pub notes: Vec<String>,
+}
+
+/// How a view reads as text. CSV and JSON always come from its page.
+pub enum Form {
+    Tables,
+    Summary(Box<Summary>),
+    Why(Why),
 }
 
 trait Fold {
@@ -83,25 +110,40 @@ pub fn analyse(directories: &[PathBuf], query: &Query) -> Result<Analysis> {
     };
     let grouping = Grouping::new(query)?;
     let limit = query.limit.unwrap_or(usize::MAX);
-    let mut summary = None;
-    let mut table = match query.view {
+    let tables = |page| (page, Form::Tables);
+    let (mut page, form) = match query.view {
         View::Summary => {
-            let fold = folded(summary::Overview::default(), &mut run)?;
-            summary.insert(fold.finish(limit)).table()
+            let summary =
+                folded(summary::Overview::new(grouping, query.target_cpus), &mut run)?.finish(limit);
+            (summary.page(), Form::Summary(Box::new(summary)))
         }
-        View::Hotspots => folded(hotspots::Hotspots::new(grouping), &mut run)?.finish(),
+        View::Hotspots => tables(folded(hotspots::Hotspots::new(grouping), &mut run)?.finish().into()),
         View::TopDown | View::BottomUp => {
-            folded(tree::Tree::new(grouping, query.view), &mut run)?.finish(limit)
+            tables(folded(tree::Tree::new(grouping, query.view), &mut run)?.finish(limit).into())
         }
-        View::Threads => folded(threads::Threads::new(grouping), &mut run)?.finish(),
-        View::Waits => folded(waits::Waits::new(grouping), &mut run)?.finish(),
+        View::Threads => tables(folded(threads::Threads::new(grouping), &mut run)?.finish().into()),
+        View::Waits => tables(folded(waits::Waits::new(grouping), &mut run)?.finish().into()),
+        View::Locks => tables(folded(locks::Locks::default(), &mut run)?.table().into()),
+        View::Holders => tables(folded(locks::Locks::default(), &mut run)?.holders_table().into()),
+        View::Concurrency => {
+            let fold = concurrency::Concurrency::new(grouping, query.target_cpus);
+            tables(folded(fold, &mut run)?.finish(!query.group_by.is_empty()))
+        }
+        View::WaitGraph => tables(folded(wait_graph::WaitGraph::default(), &mut run)?.finish()),
+        View::Why => folded(Why::default(), &mut run).map(|why| (why.page(), Form::Why(why)))?,
     };
-    table.truncate(limit);
+    page.truncate(limit);
     notes.extend(unmatched.into_iter().flatten());
     if query.filter.is_on_code() && matches!(query.view, View::Summary | View::Threads) {
         notes.push("Under --function or --module, thread times are estimates from samples.".to_owned());
     }
-    Ok(Analysis { view: name_of(&query.view), results, table, summary, notes })
+    Ok(Analysis {
+        view: if query.view == View::Why { "why".to_owned() } else { name_of(&query.view) },
+        results,
+        page,
+        form,
+        notes,
+    })
 }
 
 fn folded<F: Fold>(mut fold: F, run: &mut impl FnMut(&mut dyn Fold) -> Result<()>) -> Result<F> {

@@ -1,5 +1,6 @@
 //! One result, seen through a filter.
 
+use std::cell::OnceCell;
 use std::ops::Range;
 use std::path::Path;
 
@@ -7,9 +8,10 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::filter::clip;
+use super::levels::Levels;
 use super::units::thousands;
 use super::{Filter, Query};
-use crate::model::{Entry, Frame, FrameId, Sample, Stack, StackId, State, Thread, ThreadId, Wait};
+use crate::model::{Activity, Entry, Frame, FrameId, Sample, Stack, StackId, State, Thread, ThreadId, Wait};
 use crate::store::Stored;
 
 pub struct Source<'a> {
@@ -19,8 +21,9 @@ pub struct Source<'a> {
     /// These two are in order of id.
     pub stacks: Vec<Stack>,
     pub frames: Vec<Frame>,
-    /// Each thread that passes the filter, by id: its place in `threads`.
-    kept_threads: FxHashMap<ThreadId, usize>,
+    /// By id: each thread's place in `threads`, and whether it passes the filter.
+    places: FxHashMap<ThreadId, (usize, bool)>,
+    running: OnceCell<Levels>,
     kept_stacks: Vec<bool>,
     window: Range<i64>,
 }
@@ -70,18 +73,41 @@ impl<'a> Source<'a> {
         if query.no_inline {
             stacks.iter_mut().for_each(|stack| stack.frame_ids.retain(|id| !frames[id.index()].inlined));
         }
-        let kept = threads.iter().enumerate().filter(|(_, thread)| filter.keeps_thread(thread));
-        let kept_threads = kept.map(|(index, thread)| (thread.thread_id, index)).collect();
+        let places = threads
+            .iter()
+            .enumerate()
+            .map(|(index, thread)| (thread.thread_id, (index, filter.keeps_thread(thread))))
+            .collect();
         Ok(Self {
             stored,
             filter,
             threads,
             stacks,
             frames,
-            kept_threads,
+            places,
+            running: OnceCell::new(),
             kept_stacks,
             window: filter.window(),
         })
+    }
+
+    /// The part of the recording that is in the time range.
+    pub fn span(&self) -> Range<i64> {
+        self.window.start..self.window.end.min(self.stored.run.duration_ns)
+    }
+
+    /// How many of the threads that pass the filter were running at each moment.
+    pub fn running(&self) -> Result<&Levels> {
+        if let Some(levels) = self.running.get() {
+            return Ok(levels);
+        }
+        let levels = Levels::count(self.span(), |add| {
+            self.stored.scan(&[], |rows: Vec<Activity>| {
+                let kept = rows.iter().filter(|row| self.thread(row.thread_id).is_some());
+                kept.for_each(|row| add(row.time_ns..row.time_ns + row.duration_ns));
+            })
+        })?;
+        Ok(self.running.get_or_init(|| levels))
     }
 
     /// The length of the recording, within the time range.
@@ -95,7 +121,11 @@ impl<'a> Source<'a> {
 
     /// The thread, if it passes the filter.
     pub fn thread(&self, id: ThreadId) -> Option<&Thread> {
-        self.kept_threads.get(&id).map(|&index| &self.threads[index])
+        self.places.get(&id).filter(|(_, kept)| *kept).map(|&(index, _)| &self.threads[index])
+    }
+
+    pub fn any_thread(&self, id: ThreadId) -> Option<&Thread> {
+        self.places.get(&id).map(|&(index, _)| &self.threads[index])
     }
 
     pub fn stack(&self, id: StackId) -> &Stack {
@@ -111,34 +141,51 @@ impl<'a> Source<'a> {
         self.stack(id).frame_ids.iter().map(|&id| self.frame(id))
     }
 
-    fn keeps(&self, thread: ThreadId, stack: StackId) -> Option<&Thread> {
+    /// The thread, if it and the stack pass the filter.
+    pub fn keeps(&self, thread: ThreadId, stack: StackId) -> Option<&Thread> {
         self.thread(thread).filter(|_| self.kept_stacks.get(stack.index()) == Some(&true))
     }
 
+    /// With no filter.
+    pub fn all_samples(&self, mut visit: impl FnMut(&Sample)) -> Result<()> {
+        let is_known = |sample: &&Sample| sample.stack_id.index() < self.stacks.len();
+        self.stored.scan(&[], |samples: Vec<Sample>| samples.iter().filter(is_known).for_each(&mut visit))
+    }
+
     pub fn samples(&self, mut visit: impl FnMut(&Sample, &Thread)) -> Result<()> {
-        self.stored.scan(&[], |samples: Vec<Sample>| {
-            for sample in samples.iter().filter(|sample| self.window.contains(&sample.time_ns)) {
-                self.keeps(sample.thread_id, sample.stack_id)
-                    .into_iter()
-                    .for_each(|thread| visit(sample, thread));
+        self.all_samples(|sample| {
+            if let Some(thread) = self
+                .keeps(sample.thread_id, sample.stack_id)
+                .filter(|_| self.window.contains(&sample.time_ns))
+            {
+                visit(sample, thread);
             }
+        })
+    }
+
+    /// With no filter.
+    pub fn all_waits(&self, mut visit: impl FnMut(&Wait)) -> Result<()> {
+        let is_known = |wait: &&Wait| wait.stack_id.index() < self.stacks.len();
+        self.stored.scan(&["task_state", "raw_state"], |waits: Vec<Wait>| {
+            waits.iter().filter(is_known).for_each(&mut visit)
         })
     }
 
     pub fn waits(&self, mut visit: impl FnMut(&Wait, &Thread, Weight)) -> Result<()> {
-        self.stored.scan(&["task_state", "raw_state"], |waits: Vec<Wait>| {
-            for wait in &waits {
-                let time_ns =
-                    clip(wait.weight_ns, wait.time_ns..wait.time_ns + wait.duration_ns, &self.window);
-                if let Some(thread) = self.keeps(wait.thread_id, wait.stack_id).filter(|_| time_ns > 0) {
-                    visit(
-                        wait,
-                        thread,
-                        Weight { time_ns, count: wait.weight_ns as f64 / wait.duration_ns.max(1) as f64 },
-                    );
-                }
+        self.all_waits(|wait| {
+            let weight = self.weight(wait.time_ns, wait.duration_ns, wait.weight_ns);
+            if let Some(thread) = self.keeps(wait.thread_id, wait.stack_id).filter(|_| weight.time_ns > 0) {
+                visit(wait, thread, weight);
             }
         })
+    }
+
+    /// What a sampled wait stands for, within the time range.
+    pub fn weight(&self, time_ns: i64, duration_ns: i64, weight_ns: i64) -> Weight {
+        Weight {
+            time_ns: clip(weight_ns, time_ns..time_ns + duration_ns, &self.window),
+            count: weight_ns as f64 / duration_ns.max(1) as f64,
+        }
     }
 
     /// Time in each state. The ledger knows no stacks, so under a filter on code the samples stand in for it.
@@ -180,4 +227,10 @@ impl<'a> Source<'a> {
         );
         notes
     }
+}
+
+/// A wait, widened about its middle to the time that it stands for.
+pub fn stretched(wait: &Wait) -> Range<i64> {
+    let start_ns = wait.time_ns - (wait.weight_ns - wait.duration_ns) / 2;
+    start_ns..start_ns + wait.weight_ns
 }

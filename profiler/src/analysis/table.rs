@@ -11,6 +11,13 @@ pub enum Cell {
     Duration(i64),
     /// A part, and the whole.
     Share(i64, i64),
+    /// A quotient. With nothing to divide by, it is unbounded.
+    Ratio(i64, i64),
+    /// A share, as a picture. Only for the screen.
+    Bar(i64, i64),
+    Numbers(Vec<i64>),
+    /// Stacks with their times, longest first.
+    Stacks(Vec<(i64, Vec<Text>)>),
     /// Functions, leaf first.
     Stack(Vec<Text>),
     /// A row's depth in a tree.
@@ -25,7 +32,7 @@ impl From<&str> for Cell {
 
 #[derive(Clone, Debug)]
 pub struct Column {
-    /// Its name in JSON and CSV.
+    /// Its name in JSON and CSV. Empty keeps it out of them.
     pub key: String,
     /// Its name on screen. `None` keeps it off the screen.
     pub heading: Option<String>,
@@ -34,6 +41,10 @@ pub struct Column {
 impl Column {
     pub fn shown(key: &str, heading: &str) -> Self {
         Self { key: key.to_owned(), heading: Some(heading.to_owned()) }
+    }
+
+    pub fn all(keys_and_headings: &[(&str, &str)]) -> Vec<Self> {
+        keys_and_headings.iter().map(|(key, heading)| Self::shown(key, heading)).collect()
     }
 
     pub fn hidden(key: &str) -> Self {
@@ -53,8 +64,45 @@ pub struct Table {
 }
 
 impl Table {
+    /// A row's cells that belong in JSON and CSV, with their keys.
+    pub fn keyed<'a>(&'a self, row: &'a [Cell]) -> impl Iterator<Item = (&'a str, &'a Cell)> {
+        self.columns.iter().map(|column| column.key.as_str()).zip(row).filter(|(key, _)| !key.is_empty())
+    }
+}
+
+/// A whole view.
+#[derive(Default)]
+pub struct Page {
+    /// The `rows` of JSON, and all of CSV.
+    pub table: Table,
+    /// Further tables, each with its key in JSON.
+    pub sections: Vec<(&'static str, Table)>,
+    /// Single figures for scripts, and the same in words.
+    pub facts: Vec<(String, Cell)>,
+    pub sentences: Vec<String>,
+}
+
+impl From<Table> for Page {
+    fn from(table: Table) -> Self {
+        Self { table, ..Self::default() }
+    }
+}
+
+impl Page {
+    /// A histogram is not a ranking, and keeps all its rows.
     pub(super) fn truncate(&mut self, limit: usize) {
-        self.omitted += self.rows.len().saturating_sub(limit);
-        self.rows.truncate(limit);
+        let is_histogram = |table: &Table| {
+            table.rows.first().is_some_and(|row| row.iter().any(|cell| matches!(cell, Cell::Bar(..))))
+        };
+        for table in self
+            .sections
+            .iter_mut()
+            .map(|(_, table)| table)
+            .chain([&mut self.table])
+            .filter(|table| !is_histogram(table))
+        {
+            table.omitted += table.rows.len().saturating_sub(limit);
+            table.rows.truncate(limit);
+        }
     }
 }

@@ -83,7 +83,7 @@ impl Threads {
             ("lifetime_ns", "Lifetime"),
             ("switches", "Switches"),
         ];
-        let mut columns = shown.map(|(key, heading)| Column::shown(key, heading)).to_vec();
+        let mut columns = Column::all(&shown);
         columns.extend(self.grouping.owner_columns());
         columns.push(Column::shown("blocked_on", "Blocked on"));
         columns.extend(reasons().map(|reason| Column::hidden(&state_key(reason))));

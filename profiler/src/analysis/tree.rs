@@ -106,9 +106,8 @@ impl Fold for Tree {
             }
             // A stack that was cut short must not pass for one with another root.
             if !stack.complete {
-                let mark = format!("[incomplete: {}]", stack.ending.name());
                 path.push(self.grouping.code_of(&Frame {
-                    function: mark.into(),
+                    function: stack.cut_mark(),
                     module: "[incomplete]".into(),
                     ..Frame::default()
                 }));

@@ -18,6 +18,10 @@ pub fn percent(part: i64, whole: i64) -> f64 {
     if whole > 0 { 100.0 * part as f64 / whole as f64 } else { 0.0 }
 }
 
+pub fn ratio(part: i64, whole: i64) -> Option<f64> {
+    (whole > 0).then(|| part as f64 / whole as f64)
+}
+
 /// A share in a sentence. It never rounds to all or to nothing.
 pub fn share(part: i64, whole: i64) -> String {
     match percent(part, whole) {

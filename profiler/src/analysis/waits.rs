@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::grouping::{Grouping, Key, source_line};
-use super::library::{Site, is_scheduler};
+use super::grouping::{Grouping, Key};
+use super::library::{Site, functions, is_scheduler, source_line};
 use super::source::{Source, Weight};
 use super::{Cell, Column, Fold, Table, units};
 use crate::model::{Frame, StackId, State};
@@ -45,17 +45,12 @@ impl Waits {
         if !self.is_by_stack() {
             return self.grouping.code_of(own);
         }
-        let frames = source.frames_of(stack).skip_while(|frame| is_scheduler(frame));
-        let mut functions: Vec<_> = frames.map(|frame| frame.function.clone()).collect();
-        if !source.stack(stack).complete {
-            functions.push(format!("[incomplete: {}]", source.stack(stack).ending.name()).into());
-        }
         let line = source_line(own).unwrap_or_default();
         self.grouping.key(vec![
             Cell::Text(own.function.clone()),
             Cell::Text(own.module.clone()),
             line.as_str().into(),
-            Cell::Stack(functions),
+            Cell::Stack(functions(source, stack, is_scheduler)),
         ])
     }
 
@@ -78,22 +73,21 @@ impl Waits {
                 ];
                 [&figures, grouping.cells(owner), grouping.cells(code)].concat()
             };
-        let shown = |(key, heading)| Column::shown(key, heading);
-        let mut columns = [
+        let mut columns = Column::all(&[
             ("wait_ns", "Waited"),
             ("percent", "%"),
             ("count", "Count"),
             ("longest_ns", "Longest"),
             ("reason", "Reason"),
-        ]
-        .map(shown)
-        .to_vec();
+        ]);
         columns.extend([grouping.owner_columns(), grouping.code_columns()].concat());
         if self.is_by_stack() {
-            columns.extend(
-                [("function", "Function"), ("module", "Module"), ("source", "Source"), ("stack", "")]
-                    .map(shown),
-            );
+            columns.extend(Column::all(&[
+                ("function", "Function"),
+                ("module", "Module"),
+                ("source", "Source"),
+                ("stack", ""),
+            ]));
         }
         let title = format!("Time off the CPU: {}, estimated from sampled waits", units::duration(all_ns));
         Table { title, columns, rows: groups.into_iter().map(row).collect(), omitted: 0 }

@@ -63,9 +63,9 @@ impl Cfi {
         Some(&self.entries[index]).filter(|(code, _)| code.contains(&address))
     }
 
-    /// Where the function around an address starts. This holds in stripped files too.
-    pub fn function_start(&self, address: u64) -> Option<u64> {
-        self.entry(address).map(|(code, _)| code.start)
+    /// The function around an address. This holds in stripped files too.
+    pub fn function(&self, address: u64) -> Option<Range<u64>> {
+        self.entry(address).map(|(code, _)| code.clone())
     }
 
     pub fn rule(&self, address: u64) -> Option<Rule> {

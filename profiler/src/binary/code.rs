@@ -1,6 +1,12 @@
 //! Questions about machine code.
 
+use std::ops::Range;
+use std::rc::Rc;
+
 use iced_x86::{Decoder, DecoderOptions, FlowControl};
+
+use super::Binary;
+use super::imports::Imports;
 
 /// The longest call instruction that compilers emit.
 pub const MAX_CALL_BYTES: u64 = 8;
@@ -12,6 +18,105 @@ pub fn ends_in_call(bytes: &[u8]) -> bool {
         start + instruction.len() == bytes.len()
             && matches!(instruction.flow_control(), FlowControl::Call | FlowControl::IndirectCall)
     })
+}
+
+/// Longer functions are not searched for their tail calls.
+const MAX_FUNCTION_BYTES: u64 = 64 << 10;
+const PAUSE: [u8; 2] = [0xf3, 0x90];
+const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
+
+/// Where a call or a jump leads.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Destination {
+    /// An address in the same file.
+    Local(u64),
+    /// A symbol that the dynamic loader looks up.
+    Import(Rc<str>),
+}
+
+/// A jump out of a function.
+pub struct Exit {
+    pub address: u64,
+    /// `None` for a jump through a register.
+    pub to: Option<Destination>,
+}
+
+/// The code around an address: what a call there would be, and the bytes just after.
+#[derive(Clone, Copy, Default)]
+pub struct Surroundings([u8; 7]);
+
+impl Surroundings {
+    /// Whether the address is on a `pause` or just after one, where a spinning thread is mostly found.
+    pub fn is_at_pause(&self) -> bool {
+        self.0[3..5] == PAUSE || self.0[5..] == PAUSE
+    }
+}
+
+impl Binary {
+    pub fn surroundings(&self, address: u64) -> Surroundings {
+        let bytes = self.read_at(address.saturating_sub(5)..address.saturating_add(2));
+        Surroundings(bytes.and_then(|bytes| bytes.try_into().ok()).unwrap_or_default())
+    }
+
+    /// Where the call whose last byte is at `address` leads, if the code says.
+    pub fn callee(&self, address: u64, code: Surroundings) -> Option<Destination> {
+        let [first, second, displacement @ .., _] = code.0;
+        let target = (address + 1).wrapping_add_signed(i32::from_le_bytes(displacement).into());
+        match (first, second) {
+            (_, 0xe8) => self.past_stub(target),
+            (0xff, 0x15) => self.imports().slot(target),
+            _ => None,
+        }
+    }
+
+    /// The ways in which a function ends by jumping to another.
+    pub fn exits(&self, function: Range<u64>) -> Vec<Exit> {
+        let bytes = Some(function.clone())
+            .filter(|code| code.end - code.start <= MAX_FUNCTION_BYTES)
+            .and_then(|code| self.read_at(code));
+        let bytes = bytes.unwrap_or_default();
+        let exit = |instruction: iced_x86::Instruction| {
+            let to = match instruction.flow_control() {
+                FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch
+                    if !function.contains(&instruction.near_branch_target()) =>
+                {
+                    self.past_stub(instruction.near_branch_target())
+                }
+                FlowControl::IndirectBranch if instruction.is_ip_rel_memory_operand() => {
+                    self.imports().slot(instruction.ip_rel_memory_address())
+                }
+                FlowControl::IndirectBranch => None,
+                _ => return None,
+            };
+            Some(Exit { address: instruction.ip(), to })
+        };
+        Decoder::with_ip(64, &bytes, function.start, DecoderOptions::NONE)
+            .into_iter()
+            .filter_map(exit)
+            .collect()
+    }
+
+    /// Follows a stub of the procedure linkage table, which is one jump through the global offset table.
+    fn past_stub(&self, address: u64) -> Option<Destination> {
+        if !self.is_stub(address) {
+            return Some(Destination::Local(address));
+        }
+        let bytes = self.read_at(address..address.checked_add(11)?)?;
+        let rest = bytes.strip_prefix(&ENDBR64).unwrap_or(&bytes);
+        // Older linkers put a `bnd` prefix on the jump.
+        let rest = rest.strip_prefix(&[0xf2]).unwrap_or(rest).strip_prefix(&[0xff, 0x25])?;
+        let end = address + (bytes.len() - rest.len()) as u64 + 4;
+        self.imports().slot(end.wrapping_add_signed(i32::from_le_bytes(*rest.first_chunk()?).into()))
+    }
+
+    pub fn is_stub(&self, address: u64) -> bool {
+        self.stubs.iter().any(|stubs| stubs.contains(&address))
+    }
+
+    fn imports(&self) -> &Imports {
+        self.imports
+            .get_or_init(|| Imports::load(&self.file).filter(|_| self.is_unchanged()).unwrap_or_default())
+    }
 }
 
 #[cfg(test)]

@@ -30,7 +30,7 @@ impl Binary {
         let symbolizer = Symbolizer::builder().enable_demangling(false).enable_auto_reload(false).build();
         let found = symbolizer.symbolize(&Source::Elf(Elf::new(path)), Input::VirtOffset(addresses));
         let frames = |found: &Symbolized| {
-            // With no line, the name came from a symbol table, which `Binary::symbol` reads more strictly.
+            // With no line, the name came from a symbol table, which `Symbols::find` reads more strictly.
             let Some(function) = found.as_sym().filter(|function| function.code_info.is_some()) else {
                 return Vec::new();
             };

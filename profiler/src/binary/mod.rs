@@ -2,6 +2,7 @@
 
 pub mod cfi;
 pub mod code;
+mod imports;
 mod lines;
 pub mod names;
 mod symbols;
@@ -12,10 +13,11 @@ use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
 use object::elf::{self, FileHeader64};
-use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
-use object::{LittleEndian as LE, ReadCache};
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable};
+use object::{LittleEndian as LE, ReadCache, ReadRef};
 
 use self::cfi::Cfi;
+use self::imports::Imports;
 pub use self::lines::SourceFrame;
 use self::symbols::Symbols;
 
@@ -23,6 +25,7 @@ use self::symbols::Symbols;
 struct Segment {
     offsets: Range<u64>,
     address: u64,
+    is_code: bool,
 }
 
 pub struct Binary {
@@ -32,14 +35,28 @@ pub struct Binary {
     pub inode: u64,
     pub build_id: Option<Box<[u8]>>,
     segments: Vec<Segment>,
+    /// The address just past its last variable.
+    pub end: u64,
     eh_frame: Option<Segment>,
+    /// The sections of the procedure linkage table.
+    stubs: Vec<Range<u64>>,
     has_dwarf: bool,
     cfi: OnceCell<Option<Cfi>>,
     symbols: OnceCell<Symbols>,
+    imports: OnceCell<Imports>,
 }
 
 fn stamp(file: &File) -> Option<(u64, i64, i64)> {
     file.metadata().ok().map(|metadata| (metadata.len(), metadata.mtime(), metadata.mtime_nsec()))
+}
+
+/// Where a section is loaded.
+fn addresses<'a>(
+    sections: &SectionTable<'a, FileHeader64<LE>, impl ReadRef<'a>>,
+    name: &str,
+) -> Option<Range<u64>> {
+    let (_, section) = sections.section_by_name(LE, name.as_bytes())?;
+    Some(section.sh_addr(LE)..section.sh_addr(LE).saturating_add(section.sh_size(LE)))
 }
 
 impl Binary {
@@ -47,13 +64,15 @@ impl Binary {
     pub fn open(file: File) -> Option<Self> {
         let data = &ReadCache::new(&file);
         let header = FileHeader64::<LE>::parse(data).ok()?;
-        let (mut segments, mut build_id) = (Vec::new(), None);
+        let (mut segments, mut build_id, mut end) = (Vec::new(), None, 0);
         for segment in header.program_headers(LE, data).ok()? {
             if segment.p_type(LE) == elf::PT_LOAD {
                 let (start, length) = segment.file_range(LE);
+                end = segment.p_vaddr(LE).saturating_add(segment.p_memsz(LE)).max(end);
                 segments.push(Segment {
                     offsets: start..start.checked_add(length)?,
                     address: segment.p_vaddr(LE),
+                    is_code: segment.p_flags(LE) & elf::PF_X != 0,
                 });
             }
             for note in segment.notes(LE, data).ok().flatten().into_iter().flatten().map_while(Result::ok) {
@@ -65,8 +84,14 @@ impl Binary {
         let sections = header.sections(LE, data).unwrap_or_default();
         let eh_frame = sections.section_by_name(LE, b".eh_frame").and_then(|(_, section)| {
             let (start, length) = section.file_range(LE)?;
-            Some(Segment { offsets: start..start.checked_add(length)?, address: section.sh_addr(LE) })
+            Some(Segment {
+                offsets: start..start.checked_add(length)?,
+                address: section.sh_addr(LE),
+                is_code: false,
+            })
         });
+        let stubs =
+            [".plt", ".plt.sec", ".plt.got"].iter().filter_map(|name| addresses(&sections, name)).collect();
         let has_dwarf = sections.section_by_name(LE, b".debug_info").is_some();
         let (stamp, inode) = (stamp(&file)?, file.metadata().ok()?.ino());
         Some(Self {
@@ -75,10 +100,13 @@ impl Binary {
             inode,
             build_id,
             segments,
+            end,
             eh_frame,
+            stubs,
             has_dwarf,
             cfi: OnceCell::new(),
             symbols: OnceCell::new(),
+            imports: OnceCell::new(),
         })
     }
 
@@ -91,6 +119,22 @@ impl Binary {
     pub fn address_of(&self, offset: u64) -> Option<u64> {
         let segment = self.segments.iter().find(|segment| segment.offsets.contains(&offset))?;
         segment.address.checked_add(offset - segment.offsets.start)
+    }
+
+    /// The same for the start of an executable mapping, which can lie in the page before its segment.
+    pub fn code_address(&self, offset: u64) -> Option<u64> {
+        let segment = self.segments.iter().find(|segment| segment.is_code && segment.offsets.end > offset)?;
+        Some(segment.address.wrapping_add(offset).wrapping_sub(segment.offsets.start))
+    }
+
+    /// The bytes that are loaded at these addresses.
+    pub fn read_at(&self, addresses: Range<u64>) -> Option<Vec<u8>> {
+        let offset_in = |segment: &Segment| {
+            let start = segment.offsets.start.checked_add(addresses.start.checked_sub(segment.address)?)?;
+            Some(start).filter(|start| segment.offsets.contains(start))
+        };
+        let start = self.segments.iter().find_map(offset_in)?;
+        self.read(start..start.checked_add(addresses.end.checked_sub(addresses.start)?)?)
     }
 
     pub fn read(&self, offsets: Range<u64>) -> Option<Vec<u8>> {
@@ -109,9 +153,8 @@ impl Binary {
         self.cfi.get_or_init(load).as_ref()
     }
 
-    /// The symbol that covers an address. Never a mere neighbour.
-    pub fn symbol(&self, address: u64) -> Option<&str> {
-        let load = || if self.is_unchanged() { Symbols::load(&self.file) } else { Symbols::default() };
-        self.symbols.get_or_init(load).find(address)
+    pub fn symbols(&self) -> &Symbols {
+        self.symbols
+            .get_or_init(|| if self.is_unchanged() { Symbols::load(&self.file) } else { Symbols::default() })
     }
 }

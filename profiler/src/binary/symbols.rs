@@ -1,5 +1,6 @@
 //! A file's symbol tables, with one name for each address.
 
+use std::cell::OnceCell;
 use std::fs::File;
 use std::ops::{ControlFlow, Range};
 
@@ -13,6 +14,8 @@ pub struct Symbols {
     names: String,
     /// By address: each symbol's extent, and where its name is.
     extents: Vec<(Range<u64>, Range<usize>)>,
+    /// Every name, in order, with its address. Sorted only when it is first needed.
+    by_name: OnceCell<Vec<(u64, Range<usize>)>>,
 }
 
 impl Symbols {
@@ -35,14 +38,32 @@ impl Symbols {
             let rank = |name: &Range<usize>| alias_rank(&names[name.clone()]);
             a.0.start.cmp(&b.0.start).then_with(|| rank(&a.1).cmp(&rank(&b.1)))
         });
-        extents.dedup_by_key(|(extent, _)| extent.start);
-        Self { names, extents }
+        Self { names, extents, by_name: OnceCell::new() }
     }
 
+    /// The symbol that covers an address. Never a mere neighbour.
     pub fn find(&self, address: u64) -> Option<&str> {
-        let index = self.extents.partition_point(|(extent, _)| extent.start <= address).checked_sub(1)?;
-        let (extent, name) = &self.extents[index];
-        extent.contains(&address).then(|| &self.names[name.clone()])
+        let last = self.extents.partition_point(|(extent, _)| extent.start <= address).checked_sub(1)?;
+        let start = self.extents[last].0.start;
+        let aliases = self.extents[..=last].iter().rev().take_while(|(extent, _)| extent.start == start);
+        aliases
+            .filter(|(extent, _)| extent.contains(&address))
+            .last()
+            .map(|(_, name)| &self.names[name.clone()])
+    }
+
+    /// Where the symbols of this name start. Versions of one function can share a name.
+    pub fn addresses(&self, wanted: &str) -> Vec<u64> {
+        let text = |name: &Range<usize>| &self.names[name.clone()];
+        let by_name = self.by_name.get_or_init(|| {
+            let mut all: Vec<_> =
+                self.extents.iter().map(|(extent, name)| (extent.start, name.clone())).collect();
+            all.sort_unstable_by_key(|(address, name)| (text(name), *address));
+            all.dedup_by(|a, b| (text(&a.1), a.0) == (text(&b.1), b.0));
+            all
+        });
+        let from_first = &by_name[by_name.partition_point(|(_, name)| text(name) < wanted)..];
+        from_first.iter().take_while(|(_, name)| text(name) == wanted).map(|&(address, _)| address).collect()
     }
 }
 

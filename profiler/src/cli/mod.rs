@@ -4,6 +4,7 @@ mod doctor;
 mod record;
 mod report;
 mod values;
+mod why;
 
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
@@ -18,6 +19,8 @@ enum Command {
     Record(record::Arguments),
     /// Show one view of a result
     Report(report::Arguments),
+    /// What is this process waiting for right now, and who holds it?
+    Why(why::Arguments),
     /// Check what this machine supports, and how to mend what it lacks
     Doctor,
     /// The privileged half of `record`
@@ -33,6 +36,7 @@ pub fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Record(arguments) => record::run(arguments),
         Command::Report(arguments) => report::run(arguments),
+        Command::Why(arguments) => why::run(arguments),
         Command::Doctor => doctor::run(),
         Command::Collector { socket, leave_parent } => {
             crate::record::collector::run(&socket, leave_parent).map(|()| ExitCode::SUCCESS)

@@ -33,6 +33,9 @@ pub struct Arguments {
     /// Charge inlined code to the function that it was inlined into
     #[arg(long)]
     no_inline: bool,
+    /// The number of busy CPUs that counts as ideal [default: as many as the target could use]
+    #[arg(long, value_name = "CPUS", value_parser = clap::value_parser!(u32).range(1..))]
+    target_cpus: Option<u32>,
     #[command(flatten)]
     filter: FilterArguments,
 }
@@ -83,14 +86,23 @@ impl FilterArguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
-    let Arguments { mut directories, view, format, group_by, limit, no_inline, filter } = arguments;
+    let Arguments { mut directories, view, format, group_by, limit, no_inline, target_cpus, filter } =
+        arguments;
     let screenful = match view {
         View::TopDown | View::BottomUp => 50,
         View::Waits if group_by.is_empty() => 10,
+        View::Locks | View::Holders | View::WaitGraph | View::Concurrency => 10,
         _ => 25,
     };
     let limit = limit.or((format == Format::Text).then_some(screenful)).filter(|&limit| limit > 0);
-    let query = Query { view, filter: filter.parse()?, group_by, no_inline, limit };
+    let query = Query {
+        view,
+        filter: filter.parse()?,
+        group_by,
+        no_inline,
+        target_cpus: target_cpus.map(|cpus| cpus as usize),
+        limit,
+    };
     if directories.is_empty() {
         directories.push(store::newest()?);
     }

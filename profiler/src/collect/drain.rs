@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use nix::poll::{PollFd, PollFlags, poll};
-use profiler_common::wire::{Capture, Header, ONE_PERIOD, Report, kind};
+use profiler_common::wire::{Capture, Header, ONE_PERIOD, Report, Run, kind};
 use tokio::sync::Notify;
 
 use super::event::{Batch, Event, RawStack, take};
@@ -123,8 +123,8 @@ impl Worker {
     }
 
     fn wait(&mut self) {
-        let rings = [self.rung.as_fd(), self.outputs.stacks.as_fd(), self.outputs.threads.as_fd()];
-        let sources = rings.into_iter().chain(self.timers.values().map(AsFd::as_fd));
+        let rings = self.outputs.rings.iter().map(AsFd::as_fd).chain(self.timers.values().map(AsFd::as_fd));
+        let sources = [self.rung.as_fd()].into_iter().chain(rings);
         let mut sources: Vec<PollFd> = sources.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
         if poll(&mut sources, LINGER_MS).is_ok() && sources[0].any() == Some(true) {
             _ = self.rung.read(&mut [0; 256]);
@@ -135,7 +135,7 @@ impl Worker {
     /// whatever led up to them has been read from the other rings too.
     fn drain(&mut self) -> Batch {
         let cut_ns = clock::now_ns();
-        for ring in [&mut self.outputs.stacks, &mut self.outputs.threads] {
+        for ring in &mut self.outputs.rings {
             while let Some(record) = ring.next() {
                 // Stopping at the cut keeps a busy ring from starving the others.
                 if self.decoder.record(&record).is_some_and(|time_ns| time_ns > cut_ns + 1_000_000) {
@@ -196,6 +196,10 @@ impl Decoder {
             })?,
             kind::WAIT => self.stack(whole, Loss::Waits, |stack, _| Event::Wait(stack))?,
             kind::WAKE => self.stack(whole, Loss::Wakers, |stack, _| Event::Wake(stack))?,
+            kind::CONTENTION => self.stack(whole, Loss::Contentions, |stack, _| Event::Contention(stack))?,
+            kind::RUN => {
+                take(&mut { whole }).map(|Run { thread, start_ns, .. }| Event::Run { thread, start_ns })?
+            }
             kind::OUTSIDE => Event::Outside { cpu, weight_ns: self.period_ns },
             kind::MOVED => {
                 self.moved.notify_one();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytemuck::Pod;
-use profiler_common::wire::{Capture, Glimpse, Report};
+use profiler_common::wire::{Capture, Glimpse, Report, ThreadKey};
 
 use crate::kernel::proc::Mapping;
 use crate::model::Loss;
@@ -28,6 +28,12 @@ pub enum Event {
     },
     Wait(Box<RawStack>),
     Wake(Box<RawStack>),
+    Contention(Box<RawStack>),
+    /// A stay on a CPU, which has just ended.
+    Run {
+        thread: ThreadKey,
+        start_ns: u64,
+    },
     /// A wait in progress. Its time is when the bytes had been read.
     Sleeper(Box<RawStack>),
     /// A sample of a task beyond our PID namespace.

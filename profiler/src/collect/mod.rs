@@ -24,6 +24,7 @@ use crate::model::{Loss, Settings, Target};
 
 /// Things that can be unavailable.
 pub const WAIT_STACKS: &str = "wait stacks";
+pub const KERNEL_LOCKS: &str = "kernel locks";
 pub const KERNEL_NAMES: &str = "kernel names";
 
 /// How long the last census waits for threads that have been reaped but have yet to leave their CPU.
@@ -54,7 +55,7 @@ impl Collection {
         let drain = Drain::start(probes.take_outputs()?, pace, &cpus, sender, moved.clone())?;
         let origin = (clock::now_ns(), SystemTime::now());
         let mut collection = Self { probes, drain, origin, cpus, settings, moved };
-        collection.probes.open_gate()?;
+        collection.probes.open_gate(origin.0)?;
         if !matches!(target, Target::Command { .. }) {
             collection.adopt()?;
         }
@@ -67,10 +68,16 @@ impl Collection {
 
     /// What this machine cannot measure, and why.
     pub fn unavailable(&self) -> BTreeMap<String, String> {
-        let wait_stacks =
-            self.probes.wait_hook.as_ref().err().map(|error| (WAIT_STACKS, format!("{error:#}")));
-        let names = support::kernel_names().err().map(|error| (KERNEL_NAMES, format!("{error:#}")));
-        wait_stacks.into_iter().chain(names).map(|(what, why)| (what.to_owned(), why)).collect()
+        let names = support::kernel_names();
+        let errors = [
+            (WAIT_STACKS, self.probes.wait_hook.as_ref().err()),
+            (KERNEL_LOCKS, self.probes.kernel_locks.as_ref().err()),
+            (KERNEL_NAMES, names.as_ref().err()),
+        ];
+        errors
+            .into_iter()
+            .filter_map(|(what, error)| Some((what.to_owned(), format!("{:#}", error?))))
+            .collect()
     }
 
     /// Brings the set of target threads up to date.
@@ -124,6 +131,9 @@ impl Collection {
             (Loss::Samples, Counter::LostSamples),
             (Loss::Waits, Counter::LostWaits),
             (Loss::Wakers, Counter::LostWakers),
+            (Loss::Activity, Counter::LostRuns),
+            (Loss::Contentions, Counter::LostKernelLocks),
+            (Loss::Holders, Counter::UnqueuedWaits),
             (Loss::Reports, Counter::LostReports),
             (Loss::Threads, Counter::LostThreads),
             (Loss::WakeUps, Counter::MissedWakeUps),

@@ -8,7 +8,8 @@ use aya::maps::{Array, HashMap, Map, MapData, PerCpuArray, RingBuf};
 use aya::programs::{BtfTracePoint, Iter, KProbe, PerfEvent, Program, ProgramError, ProgramFd};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
-use profiler_common::config::{Config, Layout, scope};
+use profiler_common::config::{Config, Control, Layout, scope};
+use profiler_common::grid;
 use profiler_common::wire::Counter;
 
 use crate::kernel::btf::Btf;
@@ -18,7 +19,7 @@ use crate::model::Target;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../probes/x86_64.o");
 
-/// The sizes of the stack ring and the thread ring. Each is a power of two.
+/// The size of the stack ring, and that of the other two. Each is a power of two.
 fn ring_bytes(cpus: usize) -> (u32, u32) {
     let stack_bytes = (cpus.next_power_of_two() << 20).clamp(16 << 20, 128 << 20) as u32;
     (stack_bytes, stack_bytes / 4)
@@ -26,8 +27,8 @@ fn ring_bytes(cpus: usize) -> (u32, u32) {
 
 /// The ends that the draining thread holds.
 pub struct Outputs {
-    pub stacks: RingBuf<MapData>,
-    pub threads: RingBuf<MapData>,
+    /// Stacks before threads: whatever a stack refers to was sent before it.
+    pub rings: [RingBuf<MapData>; 3],
     pub logger: Option<EbpfLogger<&'static dyn log::Log>>,
     /// The program for the timers to run.
     pub sampler: ProgramFd,
@@ -38,6 +39,8 @@ pub struct Probes {
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
     /// The hook that takes the stacks of waits. Without one, waits are still counted.
     pub wait_hook: Result<String>,
+    pub kernel_locks: Result<()>,
+    origin_ns: u64,
 }
 
 impl Probes {
@@ -47,12 +50,11 @@ impl Probes {
         let btf_data = support::read_btf()?;
         let btf = Btf::parse(&btf_data)?;
         support::new_enough(&btf)?;
-        let (stack_bytes, thread_bytes) = ring_bytes(cpus);
+        let (stack_bytes, other_bytes) = ring_bytes(cpus);
         let mut config = Config {
             layout: Layout::resolve(|path| btf.bit_offset(path))?,
             pid_namespace: proc::pid_namespace()?,
-            stack_ring_wake_bytes: u64::from(stack_bytes) / 8,
-            thread_ring_wake_bytes: u64::from(thread_bytes) / 8,
+            grid_shift: grid::shift_for(cpus),
             call_reasons: calls::reasons(),
             ..bytemuck::Zeroable::zeroed()
         };
@@ -67,11 +69,13 @@ impl Probes {
             .override_global("CONFIG", bytemuck::bytes_of(&config), true)
             .override_global(aya_log::LEVEL, &log_level, true)
             .map_max_entries("STACK_RING", stack_bytes)
-            .map_max_entries("THREAD_RING", thread_bytes)
+            .map_max_entries("THREAD_RING", other_bytes)
+            .map_max_entries("LOCK_RING", other_bytes)
             .map_max_entries("CHOSEN", chosen.len().max(1) as u32)
             .load(OBJECT)
             .context("the kernel refused the probes' maps. `profiler doctor` checks the usual causes")?;
-        let mut probes = Self { ebpf, logger: None, wait_hook: Ok(String::new()) };
+        let mut probes =
+            Self { ebpf, logger: None, wait_hook: Ok(String::new()), kernel_locks: Ok(()), origin_ns: 0 };
         for pid in chosen {
             probes.chosen()?.insert(pid, 1, 0)?;
         }
@@ -95,11 +99,17 @@ impl Probes {
         if scope == scope::CGROUP {
             tracepoint("cgroup_attach_task")?;
         }
+        let kernel_locks = if btf.has_tracepoint("contention_begin") {
+            tracepoint("contention_end").and_then(|_| tracepoint("contention_begin")).map(drop)
+        } else {
+            Err(anyhow!("this kernel has no contention_begin tracepoint. Linux has from 5.19"))
+        };
         self.wait_hook = if btf.has_tracepoint("sched_exit_tp") {
             tracepoint("sched_exit_tp")
         } else {
             self.attach_kprobe()
         };
+        self.kernel_locks = kernel_locks;
         self.with_program("census", |program: &mut Iter| program.load("task", types))?;
         self.with_program("cpu_sample", PerfEvent::load)
     }
@@ -144,17 +154,19 @@ impl Probes {
 
     pub fn take_outputs(&mut self) -> Result<Outputs> {
         let mut ring = |name| anyhow::Ok(self.ebpf.take_map(name).context("a ring is missing")?.try_into()?);
-        let (stacks, threads) = (ring("STACK_RING")?, ring("THREAD_RING")?);
+        let rings = [ring("STACK_RING")?, ring("LOCK_RING")?, ring("THREAD_RING")?];
         let sampler =
             self.with_program("cpu_sample", |program: &mut PerfEvent| Ok(program.fd()?.try_clone()?))?;
-        Ok(Outputs { stacks, threads, logger: self.logger.take(), sampler })
+        Ok(Outputs { rings, logger: self.logger.take(), sampler })
     }
 
-    fn set_frozen(&mut self, time_ns: u64) -> Result<()> {
-        Ok(Array::<_, u64>::try_from(self.map(".data.frozen")?)?.set(0, time_ns, 0)?)
+    fn set_frozen(&mut self, frozen_ns: u64) -> Result<()> {
+        let control: [u64; 2] = bytemuck::cast(Control { frozen_ns, origin_ns: self.origin_ns });
+        Ok(Array::<_, [u64; 2]>::try_from(self.map(".data.control")?)?.set(0, control, 0)?)
     }
 
-    pub fn open_gate(&mut self) -> Result<()> {
+    pub fn open_gate(&mut self, origin_ns: u64) -> Result<()> {
+        self.origin_ns = origin_ns;
         self.set_frozen(0)
     }
 

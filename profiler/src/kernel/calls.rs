@@ -34,11 +34,10 @@ fn reason(call: Sysno) -> State {
     }
 }
 
-/// What a call waits on, as far as its first argument tells.
+/// The descriptor that a call waits on, or nothing.
 pub fn object(call: Sysno, argument: u64) -> String {
     use Sysno::*;
     match (call, reason(call)) {
-        (futex | futex_wait, _) => format!("{argument:#x}"),
         (msgrcv | msgsnd | sync | msync | io_getevents | io_pgetevents, _) => String::new(),
         (epoll_wait | epoll_pwait | epoll_pwait2, _)
         | (_, State::Read | State::Write | State::Network | State::Sync | State::FileLock | State::AsyncIo) =>

@@ -25,7 +25,7 @@ pub enum FileId {
     Inode(u64),
 }
 
-/// A range of executable memory.
+/// A range of memory, usually executable.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mapping {
     pub start: u64,
@@ -36,6 +36,11 @@ pub struct Mapping {
 }
 
 impl Mapping {
+    /// The path, as it was before any deletion.
+    pub fn path_text(&self) -> String {
+        self.path.to_string_lossy().trim_end_matches(" (deleted)").to_owned()
+    }
+
     /// The files that it may be, most likely first. `tid` is any live thread of its process.
     pub fn candidates(&self, tid: u32) -> impl Iterator<Item = File> {
         let mapped = PathBuf::from(format!("/proc/{tid}/map_files/{:x}-{:x}", self.start, self.end));
@@ -57,16 +62,26 @@ pub fn path_of(file: &File) -> PathBuf {
 
 /// A process's executable mappings. Ask through a live thread: a main thread that has exited has none.
 pub fn mappings(tid: u32) -> Vec<Mapping> {
-    let maps = fs::read(format!("/proc/{tid}/maps")).unwrap_or_default();
-    maps.split(|&byte| byte == b'\n').filter_map(parse_mapping).collect()
+    mappings_with(tid, 'x').unwrap_or_default()
 }
 
-fn parse_mapping(line: &[u8]) -> Option<Mapping> {
+/// The mapping around an address, if it is one that processes can share. `None` if the thread has gone.
+pub fn shared_mapping(tid: u32, address: u64) -> Option<Option<Mapping>> {
+    let mut shared = mappings_with(tid, 's')?.into_iter();
+    Some(shared.find(|mapping| (mapping.start..mapping.end).contains(&address)))
+}
+
+fn mappings_with(tid: u32, permission: char) -> Option<Vec<Mapping>> {
+    let maps = fs::read(format!("/proc/{tid}/maps")).ok().filter(|maps| !maps.is_empty())?;
+    Some(maps.split(|&byte| byte == b'\n').filter_map(|line| parse_mapping(line, permission)).collect())
+}
+
+fn parse_mapping(line: &[u8], permission: char) -> Option<Mapping> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut text = || str::from_utf8(fields.next()?).ok();
     let (range, permissions, offset, _device, inode) = (text()?, text()?, text()?, text()?, text()?);
     let hex = |text| u64::from_str_radix(text, 16).ok();
-    let (start, end) = range.split_once('-').filter(|_| permissions.contains('x'))?;
+    let (start, end) = range.split_once('-').filter(|_| permissions.contains(permission))?;
     let path = OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into();
     Some(Mapping {
         start: hex(start)?,
@@ -144,13 +159,13 @@ mod tests {
             let mut path = b"/".to_vec();
             path.extend((0..random.usize(..20)).map(|_| *random.choice(b"a -(\xff\t").unwrap()));
             let mapping =
-                parse_mapping(&[b"10-2f r-xp 0000a000 fe:00 42      ", &path[..]].concat()).unwrap();
+                parse_mapping(&[b"10-2f r-xp 0000a000 fe:00 42      ", &path[..]].concat(), 'x').unwrap();
             let path = OsStr::from_bytes(&path).into();
             assert_eq!(
                 mapping,
                 Mapping { start: 0x10, end: 0x2f, offset: 0xa000, path, file: FileId::Inode(42) }
             );
         }
-        assert_eq!(parse_mapping(b"10-2f rw-p 00000000 00:00 0 "), None);
+        assert_eq!(parse_mapping(b"10-2f rw-p 00000000 00:00 0 ", 'x'), None);
     }
 }

@@ -1,4 +1,4 @@
-//! The kernel's function names, from `/proc/kallsyms`.
+//! The kernel's names, from `/proc/kallsyms`.
 
 use std::sync::LazyLock;
 
@@ -13,6 +13,8 @@ pub struct Symbols {
     text: String,
     /// Each function's address, and where its name starts in the text, by address.
     functions: Vec<(u64, u32)>,
+    /// The same for variables, which are listed only under `CONFIG_KALLSYMS_ALL`.
+    variables: Vec<(u64, u32)>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -24,15 +26,20 @@ pub struct Symbol<'a> {
 
 impl Symbols {
     fn parse(text: String) -> Self {
-        let function = |line: &str| {
-            let (address, rest) = line.split_once(' ')?;
-            let name = rest.strip_prefix(['t', 'T', 'w', 'W'])?.strip_prefix(' ')?;
-            let address = u64::from_str_radix(address, 16).ok().filter(|&address| address != 0)?;
-            Some((address, (name.as_ptr().addr() - text.as_ptr().addr()) as u32))
-        };
-        let mut functions: Vec<_> = text.lines().filter_map(function).collect();
-        functions.sort_by_key(|&(address, _)| address);
-        Self { text, functions }
+        let (mut functions, mut variables) = (Vec::new(), Vec::new());
+        for (address, rest) in text.lines().filter_map(|line| line.split_once(' ')) {
+            let Some((address @ 1.., (kind, name))) =
+                u64::from_str_radix(address, 16).ok().zip(rest.split_once(' '))
+            else {
+                continue;
+            };
+            let list = if matches!(kind, "t" | "T" | "w" | "W") { &mut functions } else { &mut variables };
+            list.push((address, (name.as_ptr().addr() - text.as_ptr().addr()) as u32));
+        }
+        [&mut functions, &mut variables]
+            .into_iter()
+            .for_each(|list| list.sort_by_key(|&(address, _)| address));
+        Self { text, functions, variables }
     }
 
     /// True under `kptr_restrict=2`, which shows even root only zeroes.
@@ -56,6 +63,12 @@ impl Symbols {
         (!past_the_end).then_some((symbol, address - start))
     }
 
+    /// The variable that starts at an address.
+    pub fn variable(&self, address: u64) -> Option<&str> {
+        let index = self.variables.binary_search_by_key(&address, |&(start, _)| start).ok()?;
+        Some(self.symbol(self.variables[index].1).name)
+    }
+
     /// A function's name, with any suffix that the compiler gave it.
     pub fn spelling(&self, function: &str) -> Option<&str> {
         let mut names = self.functions.iter().map(|&(_, at)| self.symbol(at).name);
@@ -68,12 +81,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn finds_functions_and_modules_but_no_data() {
+    fn tells_functions_modules_and_variables_apart() {
         let text = "f000 t read\t[ext4]\n1000 t run.cold\n2000 t run.isra.0\n2100 D data\n3000 T _etext\n";
         let symbols = Symbols::parse(text.to_owned());
         assert_eq!(symbols.find(0x2110), Some((Symbol { name: "run.isra.0", module: "[kernel]" }, 0x110)));
         assert_eq!(symbols.find(0xf001), Some((Symbol { name: "read", module: "[ext4]" }, 1)));
         assert_eq!([0xfff, 0x3001, 0xff_0000].map(|address| symbols.find(address)), [None, None, None]);
+        assert_eq!(
+            [0x2100, 0x2108, 0x2000].map(|address| symbols.variable(address)),
+            [Some("data"), None, None]
+        );
         assert_eq!(symbols.spelling("run"), Some("run.isra.0"));
         assert!(Symbols::parse("0000000000000000 T _text\n".to_owned()).are_hidden());
     }

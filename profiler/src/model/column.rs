@@ -8,7 +8,7 @@ use arrow::array::{
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Field, FieldRef, Int32Type, Int64Type};
 
-use super::{Ending, State, Waker};
+use super::{Ending, LockKind, State, Waker};
 
 pub type Text = Arc<str>;
 
@@ -65,7 +65,7 @@ macro_rules! ids {
     )*};
 }
 
-ids!(ThreadId, ProcessId, StackId, FrameId);
+ids!(ThreadId, ProcessId, StackId, FrameId, LockId);
 
 impl Column for bool {
     fn data_type() -> DataType {
@@ -121,6 +121,7 @@ macro_rules! text {
 text!(Text, |text| &**text, |text| text.into());
 text!(State, |state| state.name(), |name| State::from_name(name).unwrap_or(State::Other));
 text!(Ending, |ending| ending.name(), Ending::from_name);
+text!(LockKind, |kind| kind.name(), LockKind::from_name);
 text!(Waker, |waker| waker.name(), Waker::from_name);
 
 fn element<T: Column>() -> FieldRef {

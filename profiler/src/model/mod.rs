@@ -1,6 +1,7 @@
 //! What a result holds. Knows neither the kernel nor the screen.
 
 mod column;
+mod locks;
 #[cfg(test)]
 mod reference;
 mod run;
@@ -9,7 +10,8 @@ mod tables;
 
 pub use profiler_common::state::State;
 
-pub use self::column::{FrameId, ProcessId, StackId, Text, ThreadId};
+pub use self::column::{FrameId, LockId, ProcessId, StackId, Text, ThreadId};
+pub use self::locks::*;
 pub use self::run::{Cost, FORMAT, Loss, Run, Settings, Target};
 pub use self::table::{ColumnInfo, RECORDING, Row};
 pub use self::tables::*;
@@ -40,6 +42,10 @@ pub struct Part {
     pub ledger: Rows<Entry>,
     pub samples: Rows<Sample>,
     pub waits: Rows<Wait>,
+    pub activity: Rows<Activity>,
+    pub locks: Rows<Lock>,
+    pub releases: Rows<Release>,
+    pub contentions: Rows<Contention>,
 }
 
 /// What debug data adds to the frames that were written without it.

@@ -28,8 +28,10 @@ fn table<T: Row>() -> String {
 
 macro_rules! words {
     ($title:literal, $type:ty) => {{
-        let rows: String =
-            <$type>::ALL.iter().map(|word| format!("| `{}` | {} |\n", word.name(), word.meaning())).collect();
+        let rows: String = <$type>::ALL
+            .iter()
+            .map(|word| format!("| `{}` | {} |\n", word.name(), word.meaning()).replace("``", "empty"))
+            .collect();
         format!("\n## {}\n\n| Value | Meaning |\n| --- | --- |\n{rows}", $title)
     }};
 }
@@ -44,10 +46,15 @@ fn the_reference_page_is_current() {
         table::<Entry>(),
         table::<Sample>(),
         table::<Wait>(),
+        table::<Activity>(),
+        table::<Lock>(),
+        table::<Release>(),
+        table::<Contention>(),
         table::<Stack>(),
         table::<Frame>(),
         words!("States and reasons", State),
         words!("Wakers", Waker),
+        words!("Kinds of lock", LockKind),
         words!("Endings of a stack", Ending),
         words!("Kinds of loss, in `run.json`", Loss),
     ]

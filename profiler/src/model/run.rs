@@ -27,6 +27,8 @@ pub struct Run {
     pub architecture: String,
     /// The CPUs that were online at the start, all of which are sampled.
     pub cpus: Vec<u32>,
+    /// How many of them the target was allowed to run on.
+    pub allowed_cpus: u32,
     pub target: Target,
     pub settings: Settings,
     /// What this machine could not measure, and why.
@@ -79,7 +81,10 @@ vocabulary! {
     Loss {
         Samples = "samples", "CPU samples that the collector had no room for.";
         Waits = "waits", "Sampled waits that it had no room for. The ledger still has their time.";
-        Wakers = "wakers", "Stacks of wakers that it had no room for.";
+        Wakers = "wakers", "Stacks of wakers and of releases that it had no room for.";
+        Activity = "activity", "Rows of `activity` that it had no room for.";
+        Contentions = "contentions", "Sampled waits on kernel locks that it had no room for.";
+        Holders = "holders", "Waits that found no room in the probes' table of locks. No holder is charged for them.";
         Reports = "ledger-reports", "Ledger reports that it had no room for. The thread's next one makes up for it.";
         Threads = "threads", "Times that the kernel had no storage for a new thread. A checkpoint adopts it if it lives that long.";
         Switches = "switches", "Context switches that the kernel counted and the probes did not see.";

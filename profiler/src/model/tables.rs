@@ -2,7 +2,7 @@
 
 use super::column::Column;
 use super::table::{table, vocabulary};
-use super::{ColumnInfo, FrameId, ProcessId, Row, StackId, State, Text, ThreadId};
+use super::{ColumnInfo, FrameId, LockId, LockKind, ProcessId, Row, StackId, State, Text, ThreadId};
 
 table! {
     /// One row is a thread, between its start or exec and its end.
@@ -66,6 +66,12 @@ table! {
         stack_id: StackId,
         /// The CPU time that the sample stands for.
         weight_ns: i64,
+        /// The kind of lock that it was taking or releasing, or empty. Kernel locks that `contentions` has are left out.
+        lock_kind: LockKind,
+        /// That lock, if the registers told which it was, or -1.
+        lock_id: LockId,
+        /// Whether it was on that lock's slow path: spinning, or in the kernel.
+        contended: bool,
     }
 }
 
@@ -81,8 +87,14 @@ table! {
         cpu: i32,
         /// The reason for blocking, or `runnable` for time in the run queue.
         reason: State,
-        /// What it waited on: a futex address or a descriptor. Empty if there is none.
+        /// What it waited on: a lock's name or else its address, or a descriptor. Empty if there is none.
         object: Text,
+        /// The futex or file lock, or -1. The time in the run queue after a wait has it too.
+        lock_id: LockId,
+        /// What the stack and the futex operation say that lock is, or empty.
+        lock_kind: LockKind,
+        /// For a wait with no timeout that no release ended: the thread that owned the lock, or was being joined. Otherwise -1.
+        owner_thread_id: ThreadId,
         /// The system call that it was in. Empty if there is none.
         syscall: Text,
         /// The state letter that `/proc` would have shown.
@@ -91,6 +103,8 @@ table! {
         raw_state: i32,
         /// The length of this wait.
         duration_ns: i64,
+        /// The whole stay off the CPU that it is part of: blocked, and then runnable.
+        absence_ns: i64,
         /// The waiting time that it stands for.
         weight_ns: i64,
         /// Whether the start or the end of the recording cut it short.
@@ -103,6 +117,19 @@ table! {
         waker_thread_id: ThreadId,
         /// The code that ended it, or -1.
         waker_stack_id: StackId,
+    }
+}
+
+table! {
+    /// One row is a stay on a CPU, rounded to a grid that all CPUs share, so that the rows which cover an
+    /// instant are the threads that were running together. Cells are 1.05 ms, and 4.19 ms after 8.6 s.
+    Activity in "activity" {
+        /// The start of the first cell whose middle the stay covered.
+        time_ns: i64,
+        /// A whole number of cells.
+        duration_ns: i64,
+        /// The thread.
+        thread_id: ThreadId,
     }
 }
 
@@ -153,6 +180,8 @@ table! {
         line: i32,
         /// Whether the function was inlined into the next frame.
         inlined: bool,
+        /// Whether a tail call had taken the function off the stack, and the code of its caller showed that it belongs there.
+        restored: bool,
         /// Whether it is kernel code.
         kernel: bool,
     }
@@ -194,6 +223,10 @@ vocabulary! {
 }
 
 impl Stack {
+    /// What stands in for the missing frames of a stack that is not complete.
+    pub fn cut_mark(&self) -> Text {
+        format!("[incomplete: {}]", self.ending.name()).into()
+    }
     /// Sets the frames, and the columns that follow from them. `frames` is the whole table, by id.
     pub fn set_frames(&mut self, frame_ids: Vec<FrameId>, frames: &[Frame]) {
         let rows = || frame_ids.iter().filter_map(|id| frames.get(id.index()));
@@ -202,6 +235,13 @@ impl Stack {
             (self.function, self.module) = (leaf.function.clone(), leaf.module.clone());
         }
         self.frame_ids = frame_ids;
+    }
+}
+
+impl Wait {
+    /// Whether it had not ended when the result was last written.
+    pub fn is_open(&self) -> bool {
+        self.cpu < 0
     }
 }
 

@@ -15,7 +15,7 @@ use super::protocol::{Line, Plan, Progress, Reply, Request};
 use super::signals::Signals;
 use crate::collect::Collection;
 use crate::kernel::symbols::SYMBOLS;
-use crate::kernel::{child, support};
+use crate::kernel::{child, cpus, support};
 use crate::model::{FORMAT, Run, Target};
 
 /// With the time to write a part, a kill loses less than five seconds.
@@ -117,6 +117,11 @@ fn describe(collection: &Collection, target: &Target) -> Result<Run> {
         host,
         kernel: support::release(),
         architecture: std::env::consts::ARCH.to_owned(),
+        allowed_cpus: match target {
+            Target::Command { pid, .. } => cpus::allowed(&[*pid], &collection.cpus),
+            Target::Processes { pids } => cpus::allowed(pids, &collection.cpus),
+            Target::Cgroup { .. } | Target::All => collection.cpus.len() as u32,
+        },
         cpus: collection.cpus.clone(),
         target: target.clone(),
         settings: collection.settings.clone(),

@@ -56,6 +56,7 @@ fn try_probes() -> Result<Vec<Check>> {
         ("probes", "load, attach and find this process".to_owned()),
         ("sampling", sampling),
         (crate::collect::WAIT_STACKS, settings.wait_hook.clone()),
+        (crate::collect::KERNEL_LOCKS, "contention_begin and contention_end".to_owned()),
         (crate::collect::KERNEL_NAMES, "/proc/kallsyms".to_owned()),
     ];
     let check = |(subject, text)| Check {

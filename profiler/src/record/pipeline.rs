@@ -43,8 +43,9 @@ pub fn start(
     status: &Arc<Status>,
 ) -> Result<oneshot::Receiver<Result<()>>> {
     let ((sender, deliveries), (done, outcome)) = (mpsc::sync_channel(QUEUED_PARTS), oneshot::channel());
+    let cpus = run.cpus.len();
     let (target, counts, status) = (run.target.clone(), status.clone(), status.clone());
-    let unwind = move || assemble(batches, Assembler::new(origin_ns, &target), &counts, &sender);
+    let unwind = move || assemble(batches, Assembler::new(origin_ns, cpus, &target), &counts, &sender);
     thread::Builder::new().name("profiler-unwind".to_owned()).spawn(unwind)?;
     let write = move || {
         owner.assume_in_thread()?;

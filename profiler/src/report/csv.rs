@@ -11,8 +11,14 @@ pub fn write(table: &Table, out: &mut impl Write) -> io::Result<()> {
         csv::ErrorKind::Io(error) => error,
         other => io::Error::other(format!("{other:?}")),
     };
-    writer.write_record(table.columns.iter().map(|column| &column.key)).map_err(unwrap)?;
-    table.rows.iter().try_for_each(|row| writer.write_record(row.iter().map(field))).map_err(unwrap)?;
+    writer
+        .write_record(table.columns.iter().map(|column| &column.key).filter(|key| !key.is_empty()))
+        .map_err(unwrap)?;
+    table
+        .rows
+        .iter()
+        .try_for_each(|row| writer.write_record(table.keyed(row).map(|(_, cell)| field(cell))))
+        .map_err(unwrap)?;
     writer.flush()
 }
 
@@ -21,7 +27,14 @@ fn field(cell: &Cell) -> String {
         Cell::Text(text) => inert(text),
         Cell::Stack(functions) => inert(&functions.join(" < ")),
         Cell::Number(number) | Cell::Count(number) | Cell::Duration(number) => number.to_string(),
-        Cell::Share(part, whole) => format!("{:.2}", units::percent(*part, *whole)),
+        Cell::Stacks(stacks) => {
+            stacks.first().map(|(_, functions)| inert(&functions.join(" < "))).unwrap_or_default()
+        }
+        Cell::Numbers(numbers) => numbers.iter().map(i64::to_string).collect::<Vec<_>>().join(" "),
+        Cell::Ratio(part, whole) => {
+            units::ratio(*part, *whole).map(|ratio| format!("{ratio:.2}")).unwrap_or_default()
+        }
+        Cell::Share(part, whole) | Cell::Bar(part, whole) => format!("{:.2}", units::percent(*part, *whole)),
         Cell::Depth(depth) => depth.to_string(),
     }
 }

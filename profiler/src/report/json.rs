@@ -9,26 +9,34 @@ use crate::analysis::{Analysis, Cell, units};
 
 pub fn write(analysis: &Analysis, out: &mut impl Write) -> io::Result<()> {
     let runs = || analysis.results.iter().map(|(_, run)| run);
-    let duration_ns = analysis.summary.as_ref().map(|summary| summary.duration_ns);
+    let page = &analysis.page;
     let mut head = json!({
         "view": analysis.view,
         "results": analysis.results.iter().map(|(directory, _)| directory.to_string_lossy()).collect::<Vec<_>>(),
         "complete": runs().all(|run| run.complete),
-        "duration_ns": duration_ns.or(runs().map(|run| run.duration_ns).max()),
+        "duration_ns": runs().map(|run| run.duration_ns).max(),
         "notes": analysis.notes,
-        "omitted": analysis.table.omitted,
+        "omitted": page.table.omitted,
     });
-    for (key, cell) in analysis.summary.iter().flat_map(|summary| summary.facts()) {
-        head[key] = json!(Value(&cell));
-    }
+    page.facts.iter().for_each(|(key, cell)| head[key] = json!(Value(cell)));
     let head = head.to_string();
-    write!(out, "{},\"rows\":[", &head[..head.len() - 1])?;
-    for (index, row) in analysis.table.rows.iter().enumerate() {
-        out.write_all(if index == 0 { b"\n" } else { b",\n" })?;
-        let entries = analysis.table.columns.iter().zip(row).map(|(column, cell)| (&column.key, Value(cell)));
-        serde_json::Serializer::new(&mut *out).collect_map(entries)?;
+    out.write_all(head.trim_end_matches('}').as_bytes())?;
+    for (key, table) in
+        [("rows", &page.table)].into_iter().chain(page.sections.iter().map(|(key, table)| (*key, table)))
+    {
+        write!(out, ",\"{key}\":[")?;
+        for (index, row) in table.rows.iter().enumerate() {
+            out.write_all(if index == 0 { b"\n" } else { b",\n" })?;
+            serde_json::Serializer::new(&mut *out)
+                .collect_map(table.keyed(row).map(|(key, cell)| (key, Value(cell))))?;
+        }
+        write!(out, "\n]")?;
     }
-    writeln!(out, "\n]}}")
+    writeln!(out, "}}")
+}
+
+fn two_decimals(value: f64) -> f64 {
+    (value * 100.0).round() / 100.0
 }
 
 struct Value<'a>(&'a Cell);
@@ -41,9 +49,14 @@ impl Serialize for Value<'_> {
             Cell::Number(number) | Cell::Count(number) | Cell::Duration(number) => {
                 number.serialize(serializer)
             }
-            Cell::Share(part, whole) => {
-                ((units::percent(*part, *whole) * 100.0).round() / 100.0).serialize(serializer)
+            Cell::Share(part, whole) | Cell::Bar(part, whole) => {
+                two_decimals(units::percent(*part, *whole)).serialize(serializer)
             }
+            Cell::Ratio(part, whole) => units::ratio(*part, *whole).map(two_decimals).serialize(serializer),
+            Cell::Numbers(numbers) => numbers.serialize(serializer),
+            Cell::Stacks(stacks) => serializer.collect_seq(
+                stacks.iter().map(|(time_ns, stack)| json!({"wait_ns": time_ns, "stack": stack})),
+            ),
             Cell::Depth(depth) => depth.serialize(serializer),
         }
     }

@@ -4,13 +4,14 @@ mod csv;
 mod json;
 mod summary;
 mod text;
+mod why;
 
 use std::io::{self, Write};
 
 use clap::ValueEnum;
 
 pub use self::text::{Screen, printable};
-use crate::analysis::Analysis;
+use crate::analysis::{Analysis, Form};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
 pub enum Format {
@@ -21,10 +22,11 @@ pub enum Format {
 }
 
 pub fn write(analysis: &Analysis, format: Format, screen: Screen, out: &mut impl Write) -> io::Result<()> {
-    match (format, &analysis.summary) {
-        (Format::Text, Some(summary)) => summary::write(analysis, summary, screen, out),
-        (Format::Text, None) => text::write(analysis, screen, out),
-        (Format::Csv, _) => csv::write(&analysis.table, out),
+    match (format, &analysis.form) {
+        (Format::Text, Form::Tables) => text::write(analysis, screen, out),
+        (Format::Text, Form::Summary(summary)) => summary::write(analysis, summary, screen, out),
+        (Format::Text, Form::Why(why)) => why::write(analysis, why, screen, out),
+        (Format::Csv, _) => csv::write(&analysis.page.table, out),
         (Format::Json, _) => json::write(analysis, out),
     }?;
     out.flush()

@@ -6,7 +6,7 @@ use ratatui::crossterm::style::Attribute;
 use unicode_width::UnicodeWidthStr;
 
 use super::text::{Screen, fit, printable, write_notes};
-use crate::analysis::units::{duration, share};
+use crate::analysis::units::duration;
 use crate::analysis::{Analysis, Summary};
 
 const MAX_WIDTH: usize = 100;
@@ -17,7 +17,7 @@ pub fn write(analysis: &Analysis, summary: &Summary, screen: Screen, out: &mut i
     writeln!(out, "{}", screen.styled(&printable(&summary.headline()), Attribute::Bold))?;
     writeln!(out, "Thread time   {}\n", summary.division().join("   "))?;
     for (index, finding) in summary.findings.iter().enumerate() {
-        let gain = format!("gain up to {}", share(finding.gain_ns.min(summary.active_ns), summary.active_ns));
+        let gain = finding.gain_in_words();
         let room = width - gain.len() - 2;
         let title = fit(&format!("{}. {}", index + 1, printable(&finding.title)), room);
         writeln!(
@@ -29,7 +29,7 @@ pub fn write(analysis: &Analysis, summary: &Summary, screen: Screen, out: &mut i
         let one_line = finding.evidence.join("; ");
         let lines = if one_line.width() + 5 <= width { &[one_line][..] } else { &finding.evidence };
         for line in lines.iter().filter(|line| !line.is_empty()) {
-            writeln!(out, "     {}", fit(&printable(line), width - 5))?;
+            writeln!(out, "     {}", fit(&printable(line), 2 * width))?;
         }
     }
     if summary.findings.is_empty() {

@@ -6,7 +6,8 @@ use std::io::{self, IsTerminal, Write};
 use ratatui::crossterm::style::{Attribute, Stylize};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-use crate::analysis::{Analysis, Cell, units};
+use crate::analysis::{Analysis, Cell, Table, units};
+use crate::model::Text;
 
 /// The width of a file or a pipe.
 const LOG_WIDTH: usize = 160;
@@ -17,6 +18,11 @@ const MIN_TEXT_WIDTH: usize = 12;
 const MAX_INDENT: usize = 24;
 const STACK_INDENT: &str = "      ";
 const STACK_LINES: usize = 4;
+/// Of a row's several stacks, how many are shown at most, and the least that one must have.
+const STACKS_SHOWN: usize = 3;
+const MIN_STACK_PERCENT: f64 = 10.0;
+const MIN_STACK_NS: i64 = 5_000_000;
+const BAR_WIDTH: f64 = 40.0;
 
 /// Where text is going.
 #[derive(Clone, Copy)]
@@ -77,16 +83,27 @@ pub(super) fn fit(text: &str, width: usize) -> String {
 }
 
 pub fn write(analysis: &Analysis, screen: Screen, out: &mut impl Write) -> io::Result<()> {
-    let table = &analysis.table;
+    let page = &analysis.page;
+    write_table(&page.table, screen, out)?;
+    if !page.sentences.is_empty() {
+        writeln!(out, "\n{}", page.sentences.join("\n"))?;
+    }
+    for (_, table) in page.sections.iter().filter(|(_, table)| !table.rows.is_empty()) {
+        writeln!(out)?;
+        write_table(table, screen, out)?;
+    }
+    write_notes(analysis, out)
+}
+
+fn write_table(table: &Table, screen: Screen, out: &mut impl Write) -> io::Result<()> {
     writeln!(out, "{}\n", screen.styled(&table.title, Attribute::Bold))?;
-    let Some(first) = table.rows.first() else {
-        writeln!(out, "Nothing to show.")?;
-        return write_notes(analysis, out);
+    let Some(first) = table.rows.first() else { return writeln!(out, "Nothing to show.") };
+    let is_shown = |&index: &usize| {
+        table.columns[index].heading.is_some() && !matches!(first[index], Cell::Stack(_) | Cell::Stacks(_))
     };
-    let is_shown =
-        |&index: &usize| table.columns[index].heading.is_some() && !matches!(first[index], Cell::Stack(_));
     let shown: Vec<usize> = (0..first.len()).filter(is_shown).collect();
-    let is_text: Vec<bool> = shown.iter().map(|&index| matches!(first[index], Cell::Text(_))).collect();
+    let is_text: Vec<bool> =
+        shown.iter().map(|&index| matches!(first[index], Cell::Text(_) | Cell::Bar(..))).collect();
     let headings = shown.iter().filter_map(|&index| table.columns[index].heading.clone()).collect();
     let cells = |row: &Vec<Cell>| {
         shown.iter().map(|&index| draw(&row[index], &row[index.saturating_sub(1)])).collect()
@@ -104,14 +121,14 @@ pub fn write(analysis: &Analysis, screen: Screen, out: &mut impl Write) -> io::R
     writeln!(out, "{}", screen.styled(&join(&lines[0]), Attribute::Bold))?;
     for (line, row) in lines[1..].iter().zip(&table.rows) {
         writeln!(out, "{}", join(line))?;
-        for line in row.iter().flat_map(|cell| stack_lines(cell, screen.width)) {
+        for line in row.iter().flat_map(|cell| lines_below(cell, screen.width)) {
             writeln!(out, "{STACK_INDENT}{}", screen.styled(&line, Attribute::Dim))?;
         }
     }
     if table.omitted > 0 {
         writeln!(out, "\n{} more. --limit 0 shows all.", units::thousands(table.omitted as u64))?;
     }
-    write_notes(analysis, out)
+    Ok(())
 }
 
 pub(super) fn write_notes(analysis: &Analysis, out: &mut impl Write) -> io::Result<()> {
@@ -126,7 +143,15 @@ fn draw(cell: &Cell, before: &Cell) -> String {
         }
         (Cell::Text(text), &Cell::Depth(depth)) => format!("{}{}", " ".repeat(depth), printable(text)),
         (Cell::Text(text), _) => printable(text).into_owned(),
-        (Cell::Number(..0) | Cell::Stack(_) | Cell::Depth(_), _) => "-".to_owned(),
+        (Cell::Ratio(part, whole), _) => {
+            units::ratio(*part, *whole).map_or("-".to_owned(), |ratio| format!("{ratio:.2}"))
+        }
+        (Cell::Bar(part, whole), _) => {
+            "█".repeat((units::percent(*part, *whole) / 100.0 * BAR_WIDTH).round() as usize)
+        }
+        (Cell::Number(..0) | Cell::Numbers(_) | Cell::Stacks(_) | Cell::Stack(_) | Cell::Depth(_), _) => {
+            "-".to_owned()
+        }
         (Cell::Number(number), _) => number.to_string(),
         (Cell::Count(count), _) => units::thousands(*count as u64),
         (Cell::Duration(ns), _) => units::duration(*ns),
@@ -149,9 +174,28 @@ fn widths(lines: &[Vec<String>], is_text: &[bool], room: usize) -> Vec<usize> {
     widths
 }
 
+fn lines_below(cell: &Cell, width: usize) -> Vec<String> {
+    match cell {
+        Cell::Stack(functions) => stack_lines(functions, width),
+        Cell::Stacks(stacks) => {
+            let all_ns = stacks.iter().map(|(time_ns, _)| time_ns).sum();
+            let major = stacks.iter().take(STACKS_SHOWN).filter(|&&(time_ns, _)| {
+                time_ns >= MIN_STACK_NS && units::percent(time_ns, all_ns) >= MIN_STACK_PERCENT
+            });
+            let lines = major.flat_map(|(time_ns, functions)| {
+                let labels = [units::duration(*time_ns)].into_iter().chain(std::iter::repeat(String::new()));
+                labels
+                    .zip(stack_lines(functions, width.saturating_sub(9)))
+                    .map(|(label, line)| format!("{label:>7}  {line}"))
+            });
+            lines.collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
 /// A stack as a short paragraph, leaf first.
-fn stack_lines(cell: &Cell, width: usize) -> Vec<String> {
-    let Cell::Stack(functions) = cell else { return Vec::new() };
+pub(super) fn stack_lines(functions: &[Text], width: usize) -> Vec<String> {
     let room = width.saturating_sub(STACK_INDENT.len()).max(MIN_TEXT_WIDTH + 2);
     let mut lines: Vec<String> = Vec::new();
     for run in functions.chunk_by(|a, b| a == b) {

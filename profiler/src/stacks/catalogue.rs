@@ -1,104 +1,38 @@
-//! Gives each distinct frame and stack an id and a row, the first time that it is met.
+//! Gives each distinct stack an id and a row, the first time that it is met.
 
 use std::rc::Rc;
 
 use profiler_common::wire::{Capture, user_part};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
+use super::frames::{Frames, Site};
 use super::kernel_frames::{self, Role};
-use super::modules::{Module, Modules};
+use super::lock_kinds::Clues;
 use super::space::AddressSpace;
-use super::unwind::{self, Code, Site, Walk};
-use crate::binary::names::function_name;
-use crate::binary::{SourceFrame, code};
+use super::tail_calls;
+use super::unwind::{self, Code, Walk};
+use crate::binary::code;
 use crate::collect::RawStack;
-use crate::kernel::symbols::SYMBOLS;
-use crate::model::{Ending, Frame, FrameId, Lines, Stack, StackId, Text};
+use crate::model::{Ending, Frame, FrameId, Lines, Stack, StackId};
 
-const UNKNOWN: &str = "[unknown]";
-const KERNEL: &str = "[kernel]";
+/// A module's index, and an offset or an address in it.
+type Location = (usize, u64);
 
 #[derive(Default)]
 pub struct Catalogue {
     frames: Frames,
-    /// By module and file offset.
-    sites: FxHashMap<(usize, u64), Rc<Site>>,
+    sites: FxHashMap<Location, Rc<Site>>,
+    /// By a caller's frame and its callee's function.
+    restored: FxHashMap<(FrameId, Location), Box<[FrameId]>>,
+    /// By a function and the jump that leaves it.
+    restored_frames: FxHashMap<(Location, Option<u64>), FrameId>,
     kernel: FxHashMap<u64, (Role, FrameId)>,
-    unknown: Option<FrameId>,
     /// By a hash that is wide enough never to collide, so that old stacks need not stay in memory.
     stacks: FxHashMap<u128, StackId>,
+    /// By stack id.
+    clues: Vec<Clues>,
     new_stacks: Vec<Stack>,
     frames_written: usize,
-}
-
-#[derive(Default)]
-struct Frames {
-    rows: Vec<Frame>,
-    /// Each symbol that was met, and its function's name.
-    names: FxHashMap<Text, (Text, Text)>,
-}
-
-impl Frames {
-    fn add(&mut self, frame: Frame) -> FrameId {
-        let frame_id = FrameId(self.rows.len() as i32);
-        self.rows.push(Frame { frame_id, ..frame });
-        frame_id
-    }
-
-    fn names(&mut self, symbol: &str) -> (Text, Text) {
-        if let Some(names) = self.names.get(symbol) {
-            return names.clone();
-        }
-        let names: (Text, Text) = (symbol.into(), function_name(symbol).into());
-        self.names.entry(names.0.clone()).or_insert(names).clone()
-    }
-
-    fn add_user(&mut self, module: &Module, file_offset: u64) -> Site {
-        let located =
-            module.binary.as_ref().and_then(|binary| Some((binary, binary.address_of(file_offset)?)));
-        let cfi = located.and_then(|(binary, _)| binary.cfi());
-        let address = located.map_or(file_offset, |(_, address)| address);
-        let (symbol, function) = match located.and_then(|(binary, _)| binary.symbol(address)) {
-            Some(symbol) => self.names(symbol),
-            None => match cfi.and_then(|cfi| cfi.function_start(address)) {
-                Some(start) => (Text::default(), format!("{}+{start:#x}", module.name).into()),
-                None if module.name.starts_with('[') => (Text::default(), module.name.clone()),
-                None => (Text::default(), format!("[{}]", module.name).into()),
-            },
-        };
-        let (name, path, build_id) = (module.name.clone(), module.path.clone(), module.build_id.clone());
-        let frame = Frame {
-            module: name,
-            path,
-            build_id,
-            offset: address as i64,
-            function,
-            symbol,
-            ..Frame::default()
-        };
-        Site {
-            frame: self.add(frame),
-            rule: cfi.and_then(|cfi| cfi.rule(address)),
-            module_has_cfi: cfi.is_some(),
-        }
-    }
-
-    fn add_kernel(&mut self, address: u64) -> FrameId {
-        let frame = match SYMBOLS.find(address) {
-            Some((found, offset)) => {
-                let (symbol, function) = self.names(found.name);
-                Frame {
-                    module: found.module.into(),
-                    offset: offset as i64,
-                    function,
-                    symbol,
-                    ..Frame::default()
-                }
-            }
-            None => Frame { module: KERNEL.into(), function: KERNEL.into(), ..Frame::default() },
-        };
-        self.add(Frame { kernel: true, ..frame })
-    }
 }
 
 /// One process's code, as the unwinder asks about it.
@@ -114,7 +48,7 @@ impl Code for ProcessCode<'_> {
         Some(
             sites
                 .entry((module.index, offset))
-                .or_insert_with(|| Rc::new(frames.add_user(module, offset)))
+                .or_insert_with(|| Rc::new(frames.add_site(module, offset)))
                 .clone(),
         )
     }
@@ -123,6 +57,20 @@ impl Code for ProcessCode<'_> {
         let Some((module, offset)) = self.space.find(address.wrapping_sub(1)) else { return Some(false) };
         let before = (offset + 1).saturating_sub(code::MAX_CALL_BYTES)..offset + 1;
         Some(code::ends_in_call(&module.binary.as_ref()?.read(before)?))
+    }
+
+    fn restore(&mut self, callee: &Site, caller: &Site, stack: &mut Vec<FrameId>) {
+        let Some(function) = &callee.function else { return };
+        let Catalogue { restored, restored_frames, frames, .. } = self.catalogue;
+        stack.extend_from_slice(restored.entry((caller.frame, function.key())).or_insert_with(|| {
+            let hops = tail_calls::between(callee, caller, self.space).unwrap_or_default();
+            let frame = |(function, jump): &tail_calls::Hop| {
+                *restored_frames
+                    .entry((function.key(), *jump))
+                    .or_insert_with(|| frames.add_restored(function, *jump))
+            };
+            hops.iter().map(frame).collect()
+        }));
     }
 }
 
@@ -158,6 +106,11 @@ impl Catalogue {
         self.intern(Vec::new(), Walk { ending: Ending::Missed, guessed: false })
     }
 
+    /// What a stack says about locks.
+    pub fn clues(&self, stack: StackId) -> Clues {
+        self.clues[stack.index()]
+    }
+
     fn kernel_frames(&mut self, capture: &Capture, only_interrupt: bool) -> Vec<FrameId> {
         let addresses: Vec<u64> = kernel_frames::addresses(capture).collect();
         let mut known = |&address: &u64| {
@@ -181,13 +134,14 @@ impl Catalogue {
 
     fn intern(&mut self, mut frames: Vec<FrameId>, Walk { ending, guessed }: Walk) -> StackId {
         if frames.is_empty() {
-            let unknown = Frame { module: UNKNOWN.into(), function: UNKNOWN.into(), ..Frame::default() };
-            frames.push(*self.unknown.get_or_insert_with(|| self.frames.add(unknown)));
+            frames.push(self.frames.unknown());
         }
         let words: Vec<i32> =
             frames.iter().map(|frame| frame.0).chain([ending as i32, guessed.into()]).collect();
         let next_id = StackId(self.stacks.len() as i32);
         *self.stacks.entry(xxhash_rust::xxh3::xxh3_128(bytemuck::cast_slice(&words))).or_insert_with(|| {
+            let rows = frames.iter().map(|id| &self.frames.rows[id.index()]);
+            self.clues.push(Clues::new(rows, self.frames.pauses.contains(&frames[0])));
             let mut stack = Stack {
                 stack_id: next_id,
                 complete: ending.is_complete(),
@@ -207,55 +161,7 @@ impl Catalogue {
         (self.frames.rows[written..].to_vec(), std::mem::take(&mut self.new_stacks))
     }
 
-    /// Reads debug data a module at a time. `None` if no module has any.
-    pub fn into_lines(mut self, modules: &Modules) -> Option<Lines> {
-        let mut by_module = vec![Vec::new(); modules.all.len()];
-        self.sites.iter().for_each(|(&(module, _), site)| by_module[module].push(site.frame));
-        let (mut inlined, mut files) = (FxHashMap::default(), FxHashSet::<Text>::default());
-        for (module, mut ids) in modules.all.iter().zip(by_module).filter(|(_, ids)| !ids.is_empty()) {
-            ids.sort_unstable();
-            let addresses: Vec<u64> =
-                ids.iter().map(|id| self.frames.rows[id.index()].offset as u64).collect();
-            let found =
-                module.binary.as_ref().map(|binary| binary.source_frames(&addresses)).unwrap_or_default();
-            for (id, source) in ids.into_iter().zip(found).filter(|(_, source)| !source.is_empty()) {
-                inlined.insert(id, self.frames.add_source(id, source, &mut files));
-            }
-        }
-        (!inlined.is_empty()).then_some(Lines { frames: self.frames.rows, inlined })
-    }
-}
-
-impl Frames {
-    /// Amends a frame, and adds those inlined into it. Returns their ids, innermost first.
-    fn add_source(
-        &mut self,
-        id: FrameId,
-        mut source: Vec<SourceFrame>,
-        files: &mut FxHashSet<Text>,
-    ) -> Vec<FrameId> {
-        // glibc's functions often show as inlined into an alias of themselves.
-        if let [outer, inner, ..] = &source[..]
-            && outer.symbol.strip_prefix("__GI_") == Some(&inner.symbol)
-        {
-            source.remove(0);
-        }
-        let mut inlined = Vec::new();
-        for (depth, found) in source.into_iter().enumerate() {
-            let file = files.get(found.file.as_str()).cloned().unwrap_or_else(|| found.file.into());
-            files.insert(file.clone());
-            let mut frame =
-                Frame { file, line: found.line as i32, inlined: depth > 0, ..self.rows[id.index()].clone() };
-            // The symbol table has the name that callers use, where debug data may have a private alias.
-            if (frame.inlined || frame.symbol.is_empty()) && !found.symbol.is_empty() {
-                (frame.symbol, frame.function) = self.names(&found.symbol);
-            }
-            if frame.inlined {
-                inlined.insert(0, self.add(frame));
-            } else {
-                self.rows[id.index()] = frame;
-            }
-        }
-        inlined
+    pub fn into_lines(self) -> Option<Lines> {
+        self.frames.into_lines()
     }
 }

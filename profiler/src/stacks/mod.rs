@@ -1,33 +1,51 @@
 //! From raw events to rows: follows processes and their address spaces, unwinds and names each stack,
 //! and turns the threads' cumulative reports into the ledger.
 
+mod captures;
 mod catalogue;
+mod frames;
 mod kernel_frames;
+mod lock_kinds;
+mod locks;
 mod modules;
 mod processes;
 mod space;
+mod tail_calls;
 mod threads;
 mod unwind;
 mod waits;
 
 use std::collections::BTreeMap;
 
+use profiler_common::grid;
 use profiler_common::wire::{Glimpse, Report, kind};
 
 use self::catalogue::Catalogue;
+use self::locks::Locks;
 use self::processes::Processes;
-use self::threads::{Threads, Tracked};
-use self::waits::{Place, Wake};
-use crate::collect::{Event, RawStack};
-use crate::model::{Lines, Loss, Part, Sample, StackId, Target, ThreadId, Waker};
+use self::threads::Threads;
+use crate::collect::Event;
+use crate::model::{Lines, Loss, Part, Target, Text};
+
+/// A name from the kernel: any bytes, up to a zero.
+fn text(bytes: &[u8]) -> Text {
+    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into()
+}
 
 /// Converts the probes' clock to time since the start of the recording.
 #[derive(Clone, Copy)]
-struct Origin(u64);
+struct Origin {
+    start_ns: u64,
+    grid_shift: u32,
+}
 
 impl Origin {
     fn since(self, time_ns: u64) -> i64 {
-        time_ns.saturating_sub(self.0) as i64
+        time_ns.saturating_sub(self.start_ns) as i64
+    }
+
+    fn on_grid(self, time_ns: u64) -> i64 {
+        grid::snap(self.since(time_ns) as u64, self.grid_shift) as i64
     }
 }
 
@@ -36,19 +54,20 @@ pub struct Assembler {
     processes: Processes,
     threads: Threads,
     catalogue: Catalogue,
+    locks: Locks,
     part: Part,
     lost: BTreeMap<Loss, u64>,
 }
 
 impl Assembler {
-    pub fn new(origin_ns: u64, target: &Target) -> Self {
+    pub fn new(origin_ns: u64, cpus: usize, target: &Target) -> Self {
         let mut processes = Processes::default();
         if let Target::Command { pid, .. } = target {
             processes.expect(*pid);
         }
-        let origin = Origin(origin_ns);
-        let (part, lost) = Default::default();
-        Self { origin, processes, threads: Threads::new(origin), catalogue: Catalogue::default(), part, lost }
+        let origin = Origin { start_ns: origin_ns, grid_shift: grid::shift_for(cpus) };
+        let (catalogue, locks, part, lost) = Default::default();
+        Self { origin, processes, threads: Threads::new(origin), catalogue, locks, part, lost }
     }
 
     /// Takes the next event. A checkpoint yields a part.
@@ -59,6 +78,12 @@ impl Assembler {
             Event::Sample { stack, weight_ns } => self.sample(&stack, weight_ns),
             Event::Wait(stack) => self.wait(&stack),
             Event::Wake(stack) => self.wake(&stack),
+            Event::Contention(stack) => self.contention(&stack),
+            Event::Run { thread, start_ns } => {
+                if let Some(thread) = self.threads.get(thread) {
+                    thread.add_ended_run(start_ns..time_ns, &mut self.part.activity.settled);
+                }
+            }
             Event::Sleeper(stack) => {
                 if let Some(thread) = self.threads.get(stack.capture.thread) {
                     thread.unconfirmed = Some((time_ns, stack));
@@ -80,7 +105,7 @@ impl Assembler {
 
     /// Reads debug data for every frame, which is slow. `None` if there is none.
     pub fn into_lines(self) -> Option<Lines> {
-        self.catalogue.into_lines(self.processes.modules())
+        self.catalogue.into_lines()
     }
 
     fn lose(&mut self, loss: Loss, count: u64) {
@@ -109,52 +134,20 @@ impl Assembler {
         }
         self.processes.note_name(&thread.row);
         thread.note_raw_state(glimpse.raw_state as u32);
-        if let Some((_, stack)) = thread.unconfirmed.take_if(|(read_ns, _)| *read_ns <= time_ns)
-            && stack.capture.occasion.absence.start_ns == report.ledger.since_ns
-        {
-            let stack_id = self.catalogue.stack(&stack, self.processes.space(thread.row.pid));
-            thread.asleep_at = Some((report.ledger.since_ns, Place::new(&stack.capture, stack_id)));
+        let confirmed =
+            thread.unconfirmed.take_if(|(read_ns, _)| *read_ns <= time_ns).map(|(_, stack)| stack);
+        let (row, since_ns, known) = (thread.row.clone(), report.ledger.since_ns, thread.asleep_at.take());
+        let place = match confirmed.filter(|stack| stack.capture.occasion.absence.start_ns == since_ns) {
+            Some(stack) => Some(self.sleeper_place(&stack, &row)),
+            None => known.filter(|(start_ns, _)| *start_ns == since_ns).map(|(_, place)| place),
+        };
+        let Some(mut place) = place else { return };
+        // The lock can change hands while the thread sleeps on.
+        if let Some(owner) = place.owner_now(report.tid) {
+            place.owner = self.threads.by_own_tid(&row, owner, place.is_shared());
         }
-    }
-
-    fn sample(&mut self, stack: &RawStack, weight_ns: u64) {
-        let Some(thread) = self.threads.get(stack.capture.thread) else { return self.lose(Loss::Samples, 1) };
-        self.part.samples.settled.push(Sample {
-            time_ns: self.origin.since(stack.capture.header.time_ns),
-            thread_id: thread.row.thread_id,
-            cpu: stack.capture.header.cpu as i32,
-            stack_id: self.catalogue.stack(stack, self.processes.space(thread.row.pid)),
-            weight_ns: weight_ns as i64,
-        });
-    }
-
-    fn wait(&mut self, stack: &RawStack) {
-        let Some(thread) = self.threads.get(stack.capture.thread) else { return self.lose(Loss::Waits, 1) };
-        if !waits::repeats(&stack.capture) || thread.last_wait_stack == StackId::NONE {
-            thread.last_wait_stack = self.catalogue.stack(stack, self.processes.space(thread.row.pid));
-        }
-        let place = Place::new(&stack.capture, thread.last_wait_stack);
-        thread.add_waits(
-            &stack.capture.occasion,
-            stack.capture.header.cpu as i32,
-            &place,
-            &mut self.part.waits.settled,
-        );
-    }
-
-    fn wake(&mut self, stack: &RawStack) {
-        let capture = &stack.capture;
-        let (waker, thread_id, stack_id) =
-            match (kernel_frames::interrupt(capture), self.threads.get(capture.thread)) {
-                (Some(interrupt), _) => (interrupt, ThreadId::NONE, self.catalogue.interrupt_stack(capture)),
-                (None, None) => (Waker::Outside, ThreadId::NONE, self.catalogue.stack(stack, None)),
-                (None, Some(Tracked { row, .. })) => {
-                    (Waker::Thread, row.thread_id, self.catalogue.stack(stack, self.processes.space(row.pid)))
-                }
-            };
-        if let Some(wakee) = self.threads.get(capture.occasion.wakee) {
-            wakee.wake =
-                Wake { wait_start_ns: capture.occasion.absence.start_ns, waker, thread_id, stack_id };
+        if let Some(thread) = self.threads.get(report.key) {
+            thread.asleep_at = Some((since_ns, place));
         }
     }
 
@@ -169,6 +162,7 @@ impl Assembler {
         }
         let mut part = std::mem::take(&mut self.part);
         (part.frames.settled, part.stacks.settled) = self.catalogue.take_new();
+        part.locks.settled = std::mem::take(&mut self.locks.new_rows);
         Part { duration_ns: self.origin.since(end_ns), lost: lost.into_iter().collect(), ..part }
     }
 }

@@ -10,7 +10,7 @@ use crate::kernel::proc::{self, FileId, Mapping};
 use crate::model::Text;
 
 pub struct Module {
-    /// Its place in [`Modules::all`].
+    /// Counts from 0.
     pub index: usize,
     pub name: Text,
     pub path: Text,
@@ -21,7 +21,7 @@ pub struct Module {
 
 #[derive(Default)]
 pub struct Modules {
-    pub all: Vec<Rc<Module>>,
+    count: usize,
     by_identity: FxHashMap<(PathBuf, FileId), Rc<Module>>,
 }
 
@@ -38,8 +38,7 @@ impl Modules {
         if let Some(module) = known.filter(|module| module.binary.is_none() && binary.is_none()) {
             return module.clone();
         }
-        let path = mapping.path.to_string_lossy();
-        let path = path.trim_end_matches(" (deleted)");
+        let path = &*mapping.path_text();
         let name = match path {
             "" | "//anon" => "[anonymous]",
             _ => path.rsplit('/').next().unwrap_or(path),
@@ -47,8 +46,8 @@ impl Modules {
         log::debug!("{} {path}", if binary.is_some() { "opened" } else { "no ELF file for" });
         let build_id = binary.as_ref().map(Binary::build_id_text).unwrap_or_default().into();
         let module =
-            Rc::new(Module { index: self.all.len(), name: name.into(), path: path.into(), build_id, binary });
-        self.all.push(module.clone());
+            Rc::new(Module { index: self.count, name: name.into(), path: path.into(), build_id, binary });
+        self.count += 1;
         self.by_identity.insert(identity, module.clone());
         module
     }

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::modules::Modules;
 use super::space::AddressSpace;
-use super::threads::name;
+use super::text;
 use crate::kernel::clock;
 use crate::kernel::proc::{self, Mapping};
 use crate::model::{ProcessId, Text, Thread};
@@ -55,7 +55,7 @@ impl Processes {
         if is_new || process.id == ProcessId::NONE {
             let leader = (report.tid != report.pid).then(|| proc::name(report.pid)).flatten();
             (process.id, process.name) =
-                (ProcessId(self.count), leader.map_or_else(|| name(&report.name), Text::from));
+                (ProcessId(self.count), leader.map_or_else(|| text(&report.name), Text::from));
             self.count += 1;
             if kind != kind::BORN || report.parent_pid == 0 {
                 process.rank = proc::rank(report.tid).or(process.rank);
@@ -124,10 +124,6 @@ impl Processes {
 
     pub fn forget_ended(&mut self) {
         self.by_pid.retain(|_, process| process.is_followed());
-    }
-
-    pub fn modules(&self) -> &Modules {
-        &self.modules
     }
 }
 

@@ -41,10 +41,22 @@ impl AddressSpace {
     }
 
     /// The module at an address, and the offset in its file.
-    pub fn find(&self, address: u64) -> Option<(&Module, u64)> {
+    pub fn find(&self, address: u64) -> Option<(&Rc<Module>, u64)> {
         let (start, region) =
             self.0.range(..=address).next_back().filter(|(_, region)| address < region.end)?;
         Some((&region.module, region.offset.wrapping_add(address - start)))
+    }
+
+    pub fn modules(&self) -> impl Iterator<Item = &Rc<Module>> {
+        self.0.values().map(|region| &region.module)
+    }
+
+    /// The symbol of a static variable. Only code is tracked, but a module's data lies above its code.
+    pub fn variable(&self, address: u64) -> Option<&str> {
+        let (start, region) = self.0.range(..=address).next_back()?;
+        let binary = region.module.binary.as_ref()?;
+        let linked = binary.code_address(region.offset)?.wrapping_add(address - start);
+        (linked < binary.end).then(|| binary.symbols().find(linked))?
     }
 }
 

@@ -1,28 +1,25 @@
 //! Follows each thread, and turns the differences between its reports into rows of the ledger.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use bytemuck::Zeroable;
 use profiler_common::ledger::Ledger;
 use profiler_common::state::wants_cpu;
-use profiler_common::wire::{Occasion, Report, ThreadKey};
-use rustc_hash::FxHashMap;
+use profiler_common::wire::{Capture, Occasion, Report, ThreadKey};
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Origin;
 use super::catalogue::Catalogue;
 use super::processes::Processes;
 use super::waits::{self, Place, Wake};
+use super::{Origin, text};
 use crate::collect::RawStack;
-use crate::model::{Entry, Part, StackId, State, Text, Thread, ThreadId, Wait};
+use crate::model::{Activity, Entry, Part, ProcessId, Rows, StackId, State, Thread, ThreadId, Wait};
 
 /// An open wait that began too late for a census to take its stack has a row only from this length.
 const STACKLESS_WAIT_NS: u64 = 5_000_000;
 /// Checkpoints without news after which a thread counts as gone, and then as many until it is forgotten.
 const SILENT_CHECKPOINTS: u32 = 3;
-
-pub fn name(bytes: &[u8; 16]) -> Text {
-    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into()
-}
 
 pub struct Tracked {
     pub row: Thread,
@@ -34,6 +31,8 @@ pub struct Tracked {
     missed_switches: u32,
     /// A wake-up that the thread caught before it could block, and that says nothing about the present wait.
     spent_wake_ns: u64,
+    /// The start of the latest run or wait that has ended and has its own rows.
+    settled_ns: u64,
     pub wake: Wake,
     pub last_wait_stack: StackId,
     /// A sleeper's stack, and when it was read. The thread may have moved meanwhile.
@@ -66,7 +65,7 @@ impl Tracked {
         self.seen_ns = self.seen_ns.max(time_ns).max(new.since_ns);
         self.silent_checkpoints = 0;
         self.missed_switches = report.missed_switches;
-        (self.row.name, self.row.end_ns) = (name(name_bytes), self.origin.since(self.seen_ns));
+        (self.row.name, self.row.end_ns) = (text(name_bytes), self.origin.since(self.seen_ns));
         true
     }
 
@@ -78,13 +77,32 @@ impl Tracked {
     }
 
     pub fn end(&mut self, processes: &mut Processes, catalogue: &mut Catalogue, part: &mut Part) {
-        self.add_open_state(catalogue, &mut part.ledger.settled, &mut part.waits.settled);
+        self.add_open_state(catalogue, part, true);
         processes.leave(&mut self.row);
         (self.row.alive, self.silent_checkpoints, self.unconfirmed) = (false, 0, None);
         part.threads.settled.push(self.row.clone());
     }
 
-    pub fn add_waits(&self, occasion: &Occasion, cpu: i32, place: &Place, rows: &mut Vec<Wait>) {
+    pub fn add_ended_wait(&mut self, capture: &Capture, place: &Place, rows: &mut Vec<Wait>) {
+        (self.last_wait_stack, self.settled_ns) = (place.stack_id, capture.occasion.absence.start_ns);
+        self.add_waits(&capture.occasion, capture.header.cpu as i32, place, rows);
+    }
+
+    pub fn add_ended_run(&mut self, run: Range<u64>, rows: &mut Vec<Activity>) {
+        self.settled_ns = run.start;
+        self.add_run(run, rows);
+    }
+
+    fn add_run(&self, run: Range<u64>, rows: &mut Vec<Activity>) {
+        let (time_ns, end_ns) = (self.origin.on_grid(run.start), self.origin.on_grid(run.end));
+        rows.extend((end_ns > time_ns).then_some(Activity {
+            time_ns,
+            duration_ns: end_ns - time_ns,
+            thread_id: self.row.thread_id,
+        }));
+    }
+
+    fn add_waits(&self, occasion: &Occasion, cpu: i32, place: &Place, rows: &mut Vec<Wait>) {
         let began_unseen = self.ledger.start_ns == occasion.absence.start_ns
             && State::from_index(occasion.absence.reason).is_blocked();
         let common =
@@ -105,7 +123,11 @@ impl Tracked {
     }
 
     /// Rows for the time from the last switch until the thread was last seen.
-    fn add_open_state(&self, catalogue: &mut Catalogue, ledger: &mut Vec<Entry>, waits: &mut Vec<Wait>) {
+    fn add_open_state(&self, catalogue: &mut Catalogue, part: &mut Part, is_final: bool) {
+        fn list<T>(rows: &mut Rows<T>, is_final: bool) -> &mut Vec<T> {
+            if is_final { &mut rows.settled } else { &mut rows.provisional }
+        }
+        let (ledger, waits) = (list(&mut part.ledger, is_final), list(&mut part.waits, is_final));
         let woken_ns = if self.ledger.woken_ns == self.spent_wake_ns { 0 } else { self.ledger.woken_ns };
         let absence = Ledger { woken_ns, ..self.ledger }.absence(self.seen_ns);
         let (state, woken_ns) = (State::from_index(self.ledger.state), absence.start_ns + absence.blocked_ns);
@@ -117,7 +139,11 @@ impl Tracked {
             }
         }
         let place = match &self.asleep_at {
-            _ if state == State::Running => return,
+            // It has ended since the thread was last seen.
+            _ if self.settled_ns >= absence.start_ns => return,
+            _ if state == State::Running => {
+                return self.add_run(absence.start_ns..self.seen_ns, list(&mut part.activity, is_final));
+            }
             Some((start_ns, place)) if *start_ns == absence.start_ns => place.clone(),
             _ if self.seen_ns - absence.start_ns >= STACKLESS_WAIT_NS => Place::at(catalogue.missed_stack()),
             _ => return,
@@ -136,6 +162,8 @@ pub struct Threads {
     origin: Origin,
     /// Those that have ended stay a while, for records that come late.
     by_key: FxHashMap<ThreadKey, Tracked>,
+    /// By the id that a thread knows itself by: within its process, and for shared locks within any.
+    by_own_tid: FxHashMap<(ProcessId, u32), ThreadId>,
     count: i32,
     missed_by_forgotten: u64,
     last_checkpoint_ns: u64,
@@ -146,13 +174,14 @@ pub struct Threads {
 
 impl Threads {
     pub fn new(origin: Origin) -> Self {
-        let (by_key, outside_ns) = Default::default();
+        let (by_key, by_own_tid, outside_ns) = Default::default();
         Self {
             origin,
             by_key,
+            by_own_tid,
             count: 0,
             missed_by_forgotten: 0,
-            last_checkpoint_ns: origin.0,
+            last_checkpoint_ns: origin.start_ns,
             outside_id: None,
             outside_ns,
         }
@@ -176,6 +205,10 @@ impl Threads {
                 alive: true,
                 ..join()
             };
+            self.by_own_tid.extend(
+                [row.process_id, ProcessId::NONE]
+                    .map(|process| ((process, report.own_tid as u32), row.thread_id)),
+            );
             Tracked {
                 row,
                 origin: self.origin,
@@ -184,12 +217,19 @@ impl Threads {
                 silent_checkpoints: 0,
                 missed_switches: 0,
                 spent_wake_ns: 0,
+                settled_ns: 0,
                 wake: Wake::default(),
                 last_wait_stack: StackId::NONE,
                 unconfirmed: None,
                 asleep_at: None,
             }
         })
+    }
+
+    /// The thread that a lock names as its owner, as `waiter` would understand it.
+    pub fn by_own_tid(&self, waiter: &Thread, tid: Option<u32>, is_shared: bool) -> ThreadId {
+        let find = |process| self.by_own_tid.get(&(process, tid?)).copied();
+        find(waiter.process_id).or_else(|| find(ProcessId::NONE).filter(|_| is_shared)).unwrap_or_default()
     }
 
     pub fn living(&self) -> impl Iterator<Item = &Thread> {
@@ -223,13 +263,16 @@ impl Threads {
                 // Its last report was lost.
                 thread.end(processes, catalogue, part);
             } else if thread.row.alive {
-                thread.add_open_state(catalogue, &mut part.ledger.provisional, &mut part.waits.provisional);
+                thread.add_open_state(catalogue, part, false);
                 processes.name_process(&mut thread.row);
                 part.threads.provisional.push(thread.row.clone());
             }
             true
         });
         part.threads.provisional.sort_by_key(|row| row.thread_id);
+        let remembered: FxHashSet<ThreadId> =
+            self.by_key.values().map(|thread| thread.row.thread_id).collect();
+        self.by_own_tid.retain(|_, id| remembered.contains(id));
         self.add_outside_rows(end_ns, part);
         self.last_checkpoint_ns = end_ns;
     }

@@ -1,39 +1,91 @@
 //! From a thread's stay off the CPU to rows of the `waits` table.
 
+use profiler_common::arch::Registers;
 use profiler_common::ledger::RUNNABLE;
-use profiler_common::state;
-use profiler_common::wire::{Capture, Occasion, user_part};
+use profiler_common::wire::{Capture, Object, Occasion, user_part};
+use profiler_common::{futex, state};
 
 use super::Origin;
-use crate::kernel::calls;
-use crate::model::{StackId, State, Text, ThreadId, Wait, Waker};
+use super::lock_kinds::{self, Clues};
+use super::locks::Known;
+use crate::kernel::{calls, proc};
+use crate::model::{LockId, LockKind, StackId, State, Text, ThreadId, Wait, Waker};
 
-/// Where a thread waited.
+/// Where a thread waited, and on what.
 #[derive(Clone, Default)]
 pub struct Place {
     pub stack_id: StackId,
     syscall: Text,
     object: Text,
+    lock_id: LockId,
+    lock_kind: LockKind,
+    /// The futex call, if this kind of lock can name its owner.
+    call: Option<Box<(Object, Registers)>>,
+    pub owner: ThreadId,
 }
 
 impl Place {
-    pub fn new(capture: &Capture, stack_id: StackId) -> Self {
-        let registers = &capture.registers;
+    pub fn new(capture: &Capture, stack_id: StackId, clues: Clues, lock: Option<Known>) -> Self {
+        let (registers, object) = (&capture.registers, &capture.object);
         let known = !registers.is_32_bit()
             && !matches!(capture.user_part, user_part::KERNEL_THREAD | user_part::MISSED);
-        match calls::call(registers.call).filter(|_| known) {
-            Some(call) => Self {
-                stack_id,
-                syscall: call.name().into(),
-                object: calls::object(call, registers.arguments()[0]).into(),
-            },
-            None => Self::at(stack_id),
+        let Some(call) = calls::call(registers.call).filter(|_| known) else { return Self::at(stack_id) };
+        let place = Self { syscall: call.name().into(), ..Self::at(stack_id) };
+        let Some(Known { id, name }) = lock else {
+            // A thread that was preempted in a call was not waiting for that call's object.
+            let waited = capture.occasion.absence.reason != RUNNABLE;
+            return Self {
+                object: if waited {
+                    calls::object(call, registers.arguments()[0]).into()
+                } else {
+                    Text::default()
+                },
+                ..place
+            };
+        };
+        let lock_kind =
+            if object.inode != 0 { LockKind::FileLock } else { clues.futex_kind(object, registers, &name) };
+        let call =
+            lock_kinds::owner(lock_kind, object, registers, &[1; 5]).map(|_| Box::new((*object, *registers)));
+        Self {
+            object: if name.is_empty() { format!("{:#x}", object.address).into() } else { name },
+            lock_id: id,
+            lock_kind,
+            call,
+            ..place
         }
     }
 
     pub fn at(stack_id: StackId) -> Self {
         Self { stack_id, ..Self::default() }
     }
+
+    pub fn is_shared(&self) -> bool {
+        self.call.as_ref().is_some_and(|call| call.0.operation & futex::PRIVATE == 0)
+    }
+
+    /// The owner's own id, by the lock's words as the probe read them.
+    pub fn owner_when_captured(&self) -> Option<u32> {
+        let (object, registers) = self.call.as_deref()?;
+        lock_kinds::owner(self.lock_kind, object, registers, &object.words)
+    }
+
+    /// The same, by the words as they are now. `None` if they cannot be read.
+    pub fn owner_now(&self, tid: u32) -> Option<Option<u32>> {
+        let (object, registers) = self.call.as_deref()?;
+        let bytes = proc::read_memory(tid, object.address & !7, size_of_val(&object.words));
+        Some(lock_kinds::owner(
+            self.lock_kind,
+            object,
+            registers,
+            &bytemuck::try_pod_read_unaligned(&bytes).ok()?,
+        ))
+    }
+}
+
+/// Whether the wait was for the futex or the file in its system call, rather than a CPU or a kernel lock.
+pub fn is_on_lock(capture: &Capture) -> bool {
+    matches!(State::from_index(capture.occasion.absence.reason), State::Futex | State::FileLock)
 }
 
 /// What ended the wait that began at `wait_start_ns`.
@@ -60,12 +112,13 @@ pub fn rows(
 ) -> impl Iterator<Item = Wait> {
     let absence = occasion.absence;
     let wake = if wake.wait_start_ns == absence.start_ns { wake } else { Wake::default() };
-    // A thread that was preempted in a call was not waiting for that call's object.
-    let object = if absence.reason == RUNNABLE { Text::default() } else { place.object.clone() };
-    let common = Wait { stack_id: place.stack_id, syscall: place.syscall.clone(), object, ..common };
+    let Place { stack_id, syscall, object, lock_id, lock_kind, owner, .. } = place.clone();
+    let absence_ns = (absence.blocked_ns + absence.runnable_ns) as i64;
+    let common = Wait { absence_ns, stack_id, syscall, object, lock_id, lock_kind, ..common };
     let blocked = Wait {
         time_ns: origin.since(absence.start_ns),
         reason: State::from_index(absence.reason),
+        owner_thread_id: owner,
         task_state: state::letter(absence.raw_state).into(),
         raw_state: absence.raw_state as i32,
         duration_ns: absence.blocked_ns as i64,
@@ -78,6 +131,7 @@ pub fn rows(
     let runnable = Wait {
         time_ns: origin.since(absence.start_ns + absence.blocked_ns),
         reason: State::Runnable,
+
         task_state: state::letter(0).into(),
         duration_ns: absence.runnable_ns as i64,
         weight_ns: occasion.runnable_weight_ns as i64,

@@ -8,7 +8,10 @@ use anyhow::Result;
 use super::RUN_FILE;
 use super::parts::Draft;
 use super::table::TableWriter;
-use crate::model::{Cost, Entry, Frame, Lines, Loss, Part, Rows, Run, Sample, Stack, Thread, Wait};
+use crate::model::{
+    Activity, Contention, Cost, Entry, Frame, Lines, Lock, Loss, Part, Release, Rows, Run, Sample, Stack,
+    Thread, Wait,
+};
 
 pub struct Writer {
     root: PathBuf,
@@ -20,6 +23,10 @@ pub struct Writer {
     ledger: TableWriter<Entry>,
     samples: TableWriter<Sample>,
     waits: TableWriter<Wait>,
+    activity: TableWriter<Activity>,
+    locks: TableWriter<Lock>,
+    releases: TableWriter<Release>,
+    contentions: TableWriter<Contention>,
 }
 
 impl Writer {
@@ -36,6 +43,10 @@ impl Writer {
             ledger: TableWriter::create(root, name)?,
             samples: TableWriter::create(root, name)?,
             waits: TableWriter::create(root, name)?,
+            activity: TableWriter::create(root, name)?,
+            locks: TableWriter::create(root, name)?,
+            releases: TableWriter::create(root, name)?,
+            contentions: TableWriter::create(root, name)?,
             run,
         };
         write_run(root, &writer.run)?;
@@ -48,9 +59,13 @@ impl Writer {
         self.frame_count += part.frames.settled.len();
         self.stacks.add(&part.stacks)?;
         self.threads.add(&part.threads)?;
+        self.locks.add(&part.locks)?;
         self.ledger.add(&part.ledger)?;
         self.samples.add(&part.samples)?;
         self.waits.add(&part.waits)?;
+        self.activity.add(&part.activity)?;
+        self.releases.add(&part.releases)?;
+        self.contentions.add(&part.contentions)?;
         (self.run.duration_ns, self.run.cost) = (part.duration_ns, cost);
         self.run.lost.extend(part.lost.iter().map(|(loss, count)| (loss.name().to_owned(), *count)));
         write_run(&self.root, &self.run)

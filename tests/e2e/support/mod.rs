@@ -10,6 +10,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use serde_json::Value;
 use tempfile::TempDir;
 
 pub use self::process::{Finished, Running, run};
@@ -67,6 +68,13 @@ impl Scratch {
         run(self.command(&format!("{line} sh -ec")).arg(script))
     }
 
+    /// A view of the result in `out`, as JSON.
+    pub fn view(&self, arguments: &str) -> Value {
+        let finished = self.run(&format!("profiler report out --format json --view {arguments}")).ok();
+        println!("{}", self.run(&format!("profiler report out --view {arguments}")).stdout);
+        finished.stdout.parse().unwrap()
+    }
+
     /// Copies the profiler to where another user can run it.
     pub fn share_profiler(&self) {
         fs::copy(profiler_path(), self.path().join("shared")).unwrap();
@@ -85,6 +93,36 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(5));
     }
+}
+
+/// Records a command line as most users' machines would: with no debug package for libc.
+pub fn record_plainly(line: &str) -> (Scratch, Finished) {
+    let scratch = Scratch::new();
+    let script = format!(
+        "[ ! -d /usr/lib/debug ] || mount -t tmpfs none /usr/lib/debug; $PROFILER record -o out -- {}",
+        words(line).join(" ")
+    );
+    let finished = scratch.script("unshare --mount", &script).ok();
+    println!("{}", finished.stderr);
+    Recording::finished(&scratch.path().join("out"));
+    (scratch, finished)
+}
+
+pub fn list(value: &Value) -> &[Value] {
+    value.as_array().unwrap()
+}
+
+#[track_caller]
+pub fn number(value: &Value) -> i64 {
+    value.as_i64().unwrap()
+}
+
+/// The one row in which `key` has this text.
+#[track_caller]
+pub fn row<'a>(rows: &'a Value, key: &str, text: &str) -> &'a Value {
+    let found: Vec<&Value> = list(rows).iter().filter(|row| row[key] == text).collect();
+    assert_eq!(found.len(), 1, "not one {key} {text} in {rows}");
+    found[0]
 }
 
 pub fn sleep_ms(ms: u64) {
@@ -121,4 +159,12 @@ pub fn stolen_ns() -> i64 {
 pub fn task_state(pid: i64) -> char {
     let stat = fs::read(format!("/proc/{pid}/stat")).unwrap();
     stat[stat.iter().rposition(|&byte| byte == b')').unwrap() + 2].into()
+}
+
+/// Writes `btf`: this kernel's types as an older kernel would have them, without one name.
+pub fn write_btf_without(scratch: &Scratch, name: &str) {
+    let (mut btf, name) = (fs::read("/sys/kernel/btf/vmlinux").unwrap(), format!("\0{name}\0"));
+    let at = btf.windows(name.len()).position(|bytes| bytes == name.as_bytes()).unwrap();
+    btf[at + 1] = b'x';
+    fs::write(scratch.path().join("btf"), btf).unwrap();
 }

@@ -15,6 +15,10 @@ use crate::tools;
 pub enum Benchmark {
     /// Time added to a context switch, on a pipe ping-pong
     Switch,
+    /// The same on a futex ping-pong
+    Futex,
+    /// The slowdown of `sysbench threads`
+    Sysbench,
     /// Slowdown, result size, time to an answer and whole stacks, on a g++ compile
     Compile,
     /// Recording `true`
@@ -31,7 +35,7 @@ pub struct Bench {
 
 /// Builds, and then runs again as root in a mount namespace, where the peers can have their tracefs.
 pub fn prepare(sh: &Shell) -> Result<()> {
-    tools::packages(sh, &["g++", "linux-perf", "libbpf-tools"])?;
+    tools::packages(sh, &["g++", "linux-perf", "libbpf-tools", "sysbench"])?;
     cmd!(sh, "cargo build --release --locked --workspace").run()?;
     let script = r#"mount -t tracefs none /sys/kernel/tracing && exec "$@" --prepared"#;
     let myself = [std::env::current_exe()?.into()].into_iter().chain(std::env::args_os().skip(1));
@@ -60,7 +64,9 @@ pub fn run(sh: &Shell, chosen: &[Benchmark], rounds: usize) -> Result<()> {
     );
     for benchmark in if chosen.is_empty() { Benchmark::value_variants() } else { chosen } {
         match benchmark {
-            Benchmark::Switch => switch::run(&bench),
+            Benchmark::Switch => switch::ping_pong(&bench, false),
+            Benchmark::Futex => switch::ping_pong(&bench, true),
+            Benchmark::Sysbench => switch::sysbench(&bench),
             Benchmark::Compile => commands::compile(&bench),
             Benchmark::Start => commands::start(&bench),
         }?;

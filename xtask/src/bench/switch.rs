@@ -22,18 +22,21 @@ const TOOLS: [&str; 4] = [
     "perf record -q --no-bpf-event -o out -e sched:sched_switch --switch-events --call-graph dwarf -p",
 ];
 
-pub fn run(bench: &Bench) -> Result<()> {
+pub fn ping_pong(bench: &Bench, by_futex: bool) -> Result<()> {
     let (sh, source) = (&bench.sh, bench.workloads.join("switches.c"));
     cmd!(sh, "cc -O2 -fomit-frame-pointer -pthread {source} -o switches").quiet().run()?;
-    let mut workload =
-        Command::from(cmd!(sh, "./switches serve")).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+    let mut workload = Command::from(cmd!(sh, "./switches serve").arg(u8::from(by_futex).to_string()))
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()?;
     let (mut cues, answers) = workload.stdin.take().zip(workload.stdout.take()).context("no pipes")?;
     let mut answers = BufReader::new(answers).lines();
     let mut switch_ns = || -> Result<f64> {
         cues.write_all(b"\n")?;
         Ok(answers.next().context("the workload died")??.trim_start_matches("switch_ns=").parse()?)
     };
-    let figures = bench.medians(&TOOLS, |tool| {
+    let tools = if by_futex { &TOOLS[..2] } else { &TOOLS };
+    let figures = bench.medians(tools, |tool| {
         let before_ns = switch_ns()?;
         let attached = attach(bench, tool, workload.id())?;
         let during_ns = switch_ns()?;
@@ -43,19 +46,54 @@ pub fn run(bench: &Bench) -> Result<()> {
     })?;
     drop(cues);
     workload.wait()?;
-    let row = |(tool, [bare_ns, added_ns]): (&str, &[f64; 2])| {
+    print(
+        if by_futex { "A futex ping-pong on one CPU" } else { "A pipe ping-pong on one CPU" },
+        "A switch, ns",
+        &figures,
+    );
+    Ok(())
+}
+
+/// Its threads yield the CPU while they hold a lock, so nearly all its time goes on switches.
+pub fn sysbench(bench: &Bench) -> Result<()> {
+    const SCRIPT: &str =
+        "read -r cue; exec sysbench threads --threads=4 --thread-locks=2 --thread-yields=100 --time=1 run";
+    let event_us = |tool: Option<&str>| -> Result<f64> {
+        let mut workload =
+            Command::new("sh").args(["-c", SCRIPT]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let attached = tool.map(|tool| attach(bench, tool, workload.id())).transpose()?;
+        drop(workload.stdin.take());
+        let output = String::from_utf8(workload.wait_with_output()?.stdout)?;
+        tool.zip(attached).map(|(tool, attached)| detach(bench, tool, attached)).transpose()?;
+        let figure = |label: &str| {
+            let text =
+                output.lines().find_map(|line| line.trim().strip_prefix(label)).context("sysbench failed")?;
+            anyhow::Ok(text.trim().trim_end_matches('s').parse::<f64>()?)
+        };
+        Ok(1e6 * figure("total time:")? / figure("total number of events:")?)
+    };
+    let figures = bench.medians(&TOOLS[..2], |tool| {
+        let (before_us, during_us) = (event_us(None)?, event_us(Some(tool))?);
+        let bare_us = before_us.midpoint(event_us(None)?);
+        Ok([bare_us, during_us - bare_us])
+    })?;
+    print("`sysbench threads`, with 4 threads and 2 locks", "An event, us", &figures);
+    Ok(())
+}
+
+/// The figures are the bare cost and the added one, for the first few of [`TOOLS`].
+fn print(title: &str, unit: &str, figures: &[[f64; 2]]) {
+    let row = |(tool, [bare, added]): (&str, &[f64; 2])| {
         let name =
             tool.replace(" -q", "").replace(" --no-bpf-event", "").replace(" -o out", "").replace(" -p", "");
         vec![
             format!("`{name}`"),
-            format!("{bare_ns:.0}"),
-            format!("{added_ns:.0}"),
-            format!("{:.3}", figures[0][1] / added_ns),
+            format!("{bare:.0}"),
+            format!("{added:.0}"),
+            format!("{:.2}", figures[0][1] / added),
         ]
     };
-    let headings = ["Tool", "Bare switch, ns", "Added, ns", "Ours / this"];
-    print_table("A pipe ping-pong on one CPU", &headings, TOOLS.into_iter().zip(&figures).map(row));
-    Ok(())
+    print_table(title, &["Tool", unit, "Added", "Ours / this"], TOOLS.into_iter().zip(figures).map(row));
 }
 
 fn attach(bench: &Bench, tool: &str, pid: u32) -> Result<Child> {

@@ -3,11 +3,10 @@
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::tally::Tally;
-use super::{Finding, Quality};
-use crate::analysis::grouping::source_line;
-use crate::analysis::library::{Site, place};
+use super::{Finding, Quality, Scale};
+use crate::analysis::library::{Site, Spot, source_line};
 use crate::analysis::source::Source;
+use crate::analysis::tally::Tally;
 use crate::analysis::units::share;
 use crate::model::{Frame, StackId, Text};
 
@@ -21,6 +20,7 @@ const KERNEL_PERCENT: i64 = 20;
 #[derive(Default)]
 struct Function {
     time_ns: i64,
+    wall_ns: i64,
     lines: Tally<String>,
     /// By the system function that it called, or the function that was inlined into it.
     callees: Tally<String>,
@@ -35,17 +35,24 @@ pub struct CpuUse {
     functions: FxHashMap<(Text, Text), Function>,
     /// By the way into the kernel.
     kernel: Tally<String>,
+    kernel_wall_ns: i64,
 }
 
 impl CpuUse {
     pub fn add(&mut self, source: &Source, quality: &mut Quality) -> Result<()> {
-        let mut by_stack = vec![(0, 0); source.stacks.len()];
+        let (mut by_stack, running) = (vec![(0, 0, 0); source.stacks.len()], source.running()?);
         source.samples(|sample, _| {
-            let (samples, time_ns) = &mut by_stack[sample.stack_id.index()];
-            (*samples, *time_ns) = (*samples + 1, *time_ns + sample.weight_ns);
+            let (samples, time_ns, wall_ns) = &mut by_stack[sample.stack_id.index()];
+            *samples += 1;
+            self.sampled_ns += sample.weight_ns;
+            // Time on a lock's slow path counts for that lock.
+            if !sample.contended {
+                *time_ns += sample.weight_ns;
+                *wall_ns += running.wall_ns(sample.time_ns, sample.weight_ns);
+            }
         })?;
-        for (stack, (samples, time_ns)) in
-            source.stacks.iter().zip(by_stack).filter(|(_, (samples, _))| *samples > 0)
+        for (stack, (samples, time_ns, wall_ns)) in
+            source.stacks.iter().zip(by_stack).filter(|(_, sums)| sums.0 > 0)
         {
             quality.samples += samples as u64;
             quality.add_stack(stack.ending, samples);
@@ -54,17 +61,17 @@ impl CpuUse {
                 quality.unnamed.add(leaf.module.to_string(), samples);
             }
             self.samples += samples;
-            self.add_stack(source, stack.stack_id, time_ns);
+            self.add_stack(source, stack.stack_id, time_ns, wall_ns);
         }
         Ok(())
     }
 
-    fn add_stack(&mut self, source: &Source, stack: StackId, time_ns: i64) {
-        self.sampled_ns += time_ns;
+    fn add_stack(&mut self, source: &Source, stack: StackId, time_ns: i64, wall_ns: i64) {
         let Some(site) = Site::of(source, stack) else { return };
         let function =
             self.functions.entry((site.function.function.clone(), site.function.module.clone())).or_default();
         function.time_ns += time_ns;
+        function.wall_ns += wall_ns;
         source_line(site.function).into_iter().for_each(|line| function.lines.add(line, time_ns));
         function.callers.add(site.callers, time_ns);
         let mut kernel = source.frames_of(stack).take_while(|frame| frame.kernel).peekable();
@@ -72,19 +79,22 @@ impl CpuUse {
         let callee = match site.callee {
             Some(callee) if callee.kernel => entry.clone(),
             Some(callee) => Some(callee.function.to_string()),
-            None => site.inlined.map(|inlined| format!("{}, inlined", place(inlined))),
+            None => site.innermost.inlined.then(|| format!("{}, inlined", Spot::of(site.innermost))),
         };
         callee.into_iter().for_each(|callee| function.callees.add(callee, time_ns));
-        entry.into_iter().for_each(|entry| self.kernel.add(entry, time_ns));
+        if let Some(entry) = entry {
+            self.kernel.add(entry, time_ns);
+            self.kernel_wall_ns += wall_ns;
+        }
     }
 
     /// Shares come from the samples, and are scaled to the exact `running_ns`.
-    pub fn findings(self, running_ns: i64) -> Vec<Finding> {
+    pub fn findings(self, running_ns: i64, scale: Scale) -> Vec<Finding> {
         if self.samples < MIN_SAMPLES {
             return Vec::new();
         }
         let scaled = |time_ns: i64| (time_ns as f64 / self.sampled_ns as f64 * running_ns as f64) as i64;
-        let finding = |kind, title, evidence, function, time_ns, next| {
+        let finding = |kind, title, evidence, function, (time_ns, wall_ns), next| {
             let title = format!("{title}, {} of CPU time", share(time_ns, self.sampled_ns));
             Finding {
                 kind,
@@ -92,16 +102,20 @@ impl CpuUse {
                 evidence,
                 function,
                 time_ns: scaled(time_ns),
-                gain_ns: scaled(time_ns),
+                gain: scale.of_wall(scaled(wall_ns)),
                 next,
             }
         };
         let mut functions: Vec<_> = self.functions.iter().collect();
-        functions.sort_by_key(|&(name, function)| (-function.time_ns, name));
+        functions.sort_by_key(|&(name, function)| (-function.wall_ns, name));
         let mut findings = Vec::new();
         for ((name, module), function) in functions.into_iter().take(HOT_FUNCTIONS) {
             let place = function.lines.top().map_or(&**module, |(line, _)| line);
-            let title = if name.contains(&**module) { name.to_string() } else { format!("{name} ({place})") };
+            let title = if name.starts_with(&format!("{module}+")) {
+                name.to_string()
+            } else {
+                format!("{name} ({place})")
+            };
             let callee = function.callees.top().filter(|&(_, time_ns)| time_ns * 5 >= function.time_ns);
             let callers = function.callers.top().filter(|(callers, _)| !callers.is_empty());
             let evidence = [
@@ -122,8 +136,8 @@ impl CpuUse {
                 "hotspot",
                 format!("Hot code in {title}"),
                 evidence,
-                name.to_string(),
-                function.time_ns,
+                name.clone(),
+                (function.time_ns, function.wall_ns),
                 "--view hotspots",
             ));
         }
@@ -136,8 +150,8 @@ impl CpuUse {
                 "kernel",
                 "Kernel code".to_owned(),
                 evidence,
-                String::new(),
-                kernel_ns,
+                Text::default(),
+                (kernel_ns, self.kernel_wall_ns),
                 "--view top-down --module kernel",
             ));
         }
@@ -156,7 +170,10 @@ fn kernel_entry<'a>(frames: impl Iterator<Item = &'a Frame>) -> String {
             "interrupts".to_owned()
         }
         Some(name) => {
-            match ["__x64_sys_", "__do_sys_", "ksys_"].iter().find_map(|prefix| name.strip_prefix(prefix)) {
+            match ["__x64_sys_", "__do_sys_", "__se_sys_", "ksys_"]
+                .iter()
+                .find_map(|prefix| name.strip_prefix(prefix))
+            {
                 Some(call) => format!("the {call} system call"),
                 None => format!("the kernel's {name}"),
             }

@@ -2,25 +2,29 @@
 
 mod cpu;
 mod stalls;
-mod tally;
-
-use std::cmp::Reverse;
+mod threading;
 
 use anyhow::Result;
 use rustc_hash::FxHashSet;
 
 use self::cpu::CpuUse;
 use self::stalls::Stalls;
-use self::tally::Tally;
+use self::threading::Threading;
+use super::concurrency::Concurrency;
+use super::grouping::Grouping;
 use super::source::Source;
+use super::tally::Tally;
 use super::threads::{StateTimes, state_key};
 use super::units::{count, duration, share};
-use super::{Cell, Column, Fold, Table};
-use crate::model::{Cost, Ending, State, Target};
+use super::{Cell, Column, Fold, Page, Table};
+use crate::model::{Cost, Ending, State, Target, Text};
 
 const MAX_FINDINGS: usize = 5;
 /// Only the first finding is shown if it could gain less than this.
-const MIN_GAIN_PERCENT: i64 = 3;
+const MIN_GAIN: f64 = 0.03;
+const FIRST_GAIN: f64 = 0.2;
+/// Fewer samples than this say nothing about which code lacks names.
+const MIN_SAMPLES_FOR_NAMES: u64 = 100;
 
 pub struct Finding {
     /// A word for scripts.
@@ -28,13 +32,46 @@ pub struct Finding {
     pub title: String,
     pub evidence: Vec<String>,
     /// The function to look at, or empty.
-    pub function: String,
+    pub function: Text,
     /// The thread time that it accounts for.
     pub time_ns: i64,
-    /// The part of that which held the target up.
-    pub gain_ns: i64,
+    /// The share of the run that mending it could save at best. Infinite if the run would never end.
+    pub gain: f64,
     /// The arguments to `profiler report` that show more.
     pub next: &'static str,
+}
+
+/// What gains are measured against.
+#[derive(Clone, Copy)]
+struct Scale {
+    wall_ns: i64,
+    /// The thread time that held the target up.
+    active_ns: i64,
+}
+
+impl Scale {
+    fn of_wall(self, time_ns: i64) -> f64 {
+        (time_ns as f64 / self.wall_ns.max(1) as f64).min(1.0)
+    }
+
+    fn of_active(self, time_ns: i64) -> f64 {
+        (time_ns as f64 / self.active_ns.max(1) as f64).min(1.0)
+    }
+}
+
+impl Finding {
+    /// Hot code always promises much. What keeps threads from running is the thing to mend before it.
+    fn comes_first(&self) -> bool {
+        ["deadlock", "lock", "bottleneck"].contains(&self.kind) && self.gain >= FIRST_GAIN
+    }
+
+    pub fn gain_in_words(&self) -> String {
+        if self.gain.is_finite() {
+            format!("gain up to {:.0}%", (100.0 * self.gain).max(1.0))
+        } else {
+            "it hangs".to_owned()
+        }
+    }
 }
 
 pub struct Summary {
@@ -44,8 +81,6 @@ pub struct Summary {
     pub processes: usize,
     pub cpus: usize,
     times: StateTimes,
-    /// The thread time that held the target up, against which gains are measured.
-    pub active_ns: i64,
     pub findings: Vec<Finding>,
     pub quality: Quality,
     pub cost: Cost,
@@ -63,12 +98,12 @@ pub struct Quality {
 }
 
 #[derive(Default)]
-pub struct Overview {
+struct Totals {
     subject: String,
     results: usize,
     duration_ns: i64,
-    /// Time for which no thread of a result can have been running.
-    unused_ns: i64,
+    /// Wall time with no thread running.
+    idle_ns: i64,
     threads: usize,
     processes: usize,
     cpus: usize,
@@ -79,9 +114,21 @@ pub struct Overview {
     cost: Cost,
 }
 
+pub struct Overview {
+    totals: Totals,
+    threading: Threading,
+}
+
 impl Fold for Overview {
     fn add(&mut self, source: &Source) -> Result<()> {
-        let (run, running_before_ns) = (&source.stored.run, self.times.time_ns(State::Running));
+        self.totals.add(source)?;
+        self.threading.add(source)
+    }
+}
+
+impl Fold for Totals {
+    fn add(&mut self, source: &Source) -> Result<()> {
+        let run = &source.stored.run;
         let (mut threads, mut processes) = (FxHashSet::default(), FxHashSet::default());
         source.states(|thread, state, weight| {
             if !thread.is_outside() {
@@ -97,8 +144,7 @@ impl Fold for Overview {
         self.results += 1;
         self.subject = if self.results == 1 { subject(source) } else { count(self.results as u64, "result") };
         self.duration_ns = self.duration_ns.max(source.duration_ns());
-        self.unused_ns +=
-            (source.duration_ns() - (self.times.time_ns(State::Running) - running_before_ns)).max(0);
+        self.idle_ns += source.running()?.idle_ns();
         self.threads += threads.len();
         self.processes += processes.len();
         self.cpus += run.cpus.len();
@@ -127,18 +173,55 @@ fn subject(source: &Source) -> String {
 }
 
 impl Overview {
+    pub fn new(grouping: Grouping, target_cpus: Option<usize>) -> Self {
+        let (locks, graph) = Default::default();
+        Self {
+            totals: Totals::default(),
+            threading: Threading { locks, graph, concurrency: Concurrency::new(grouping, target_cpus) },
+        }
+    }
+
     pub fn finish(self, limit: usize) -> Summary {
-        let Self { subject, duration_ns, threads, processes, cpus, times, quality, cost, .. } = self;
-        let (mut findings, stalled_ns) = self.stalls.findings(&times, self.unused_ns);
-        findings.extend(self.cpu.findings(times.time_ns(State::Running)));
-        let active_ns = times.time_ns(State::Running) + stalled_ns;
-        findings.sort_by(|a, b| (Reverse(a.gain_ns), &a.title).cmp(&(Reverse(b.gain_ns), &b.title)));
-        let worthwhile = findings
+        let Totals {
+            subject,
+            duration_ns,
+            idle_ns,
+            threads,
+            processes,
+            cpus,
+            times,
+            cpu,
+            stalls,
+            quality,
+            cost,
+            ..
+        } = self.totals;
+        let active_ns = times.time_ns(State::Running)
+            + stalls.stalled_ns(&times, idle_ns)
+            + self.threading.lock_waiting_ns();
+        let scale = Scale { wall_ns: self.threading.concurrency.wall_ns, active_ns };
+        let mut findings = self.threading.findings(scale);
+        let in_kernel_lock =
+            findings.iter().any(|finding| finding.kind == "lock") && self.threading.waits_in_kernel();
+        findings.extend(stalls.findings(&times, idle_ns, scale, in_kernel_lock));
+        // A bottleneck names its own hot function.
+        let named = findings
             .iter()
-            .take_while(|finding| finding.gain_ns * 100 >= active_ns * MIN_GAIN_PERCENT)
-            .count();
+            .find(|finding| finding.kind == "bottleneck")
+            .map(|finding| finding.function.clone());
+        findings.extend(
+            cpu.findings(times.time_ns(State::Running), scale)
+                .into_iter()
+                .filter(|hot| Some(&hot.function) != named.as_ref()),
+        );
+        findings.sort_by(|a, b| {
+            // Of two waits that cover the same idle time, the shorter fits it better.
+            let ties = || (a.time_ns, &a.title).cmp(&(b.time_ns, &b.title));
+            b.comes_first().cmp(&a.comes_first()).then(b.gain.total_cmp(&a.gain)).then_with(ties)
+        });
+        let worthwhile = findings.iter().take_while(|finding| finding.gain >= MIN_GAIN).count();
         findings.truncate(worthwhile.clamp(1, MAX_FINDINGS).min(limit));
-        Summary { subject, duration_ns, threads, processes, cpus, times, active_ns, findings, quality, cost }
+        Summary { subject, duration_ns, threads, processes, cpus, times, findings, quality, cost }
     }
 }
 
@@ -170,10 +253,11 @@ impl Summary {
     }
 
     /// The figures behind the text, for scripts.
-    pub fn facts(&self) -> Vec<(String, Cell)> {
+    fn facts(&self) -> Vec<(String, Cell)> {
         let quality = &self.quality;
         let stacks = (quality.samples + quality.waits) as i64;
         let facts = [
+            ("duration_ns", Cell::Duration(self.duration_ns)),
             ("threads", Cell::Count(self.threads as i64)),
             ("processes", Cell::Count(self.processes as i64)),
             ("cpus", Cell::Count(self.cpus as i64)),
@@ -187,12 +271,11 @@ impl Summary {
         facts.into_iter().map(|(key, cell)| (key.to_owned(), cell)).chain(states).collect()
     }
 
-    pub fn table(&self) -> Table {
+    pub fn page(&self) -> Page {
         let row = |finding: &Finding| {
             let [title, evidence, function] =
-                [&finding.title, &finding.evidence.join("; "), &finding.function]
-                    .map(|text| text.as_str().into());
-            let gain = Cell::Share(finding.gain_ns.min(self.active_ns), self.active_ns);
+                [&*finding.title, &finding.evidence.join("; "), &finding.function].map(Cell::from);
+            let gain = Cell::Share((finding.gain.min(1.0) * 1e4).round() as i64, 10_000);
             vec![
                 finding.kind.into(),
                 title,
@@ -206,7 +289,8 @@ impl Summary {
         let columns = ["kind", "finding", "evidence", "function", "time_ns", "gain_percent", "next"]
             .map(Column::hidden)
             .to_vec();
-        Table { columns, rows: self.findings.iter().map(row).collect(), ..Table::default() }
+        let table = Table { columns, rows: self.findings.iter().map(row).collect(), ..Table::default() };
+        Page { facts: self.facts(), ..table.into() }
     }
 }
 
@@ -231,9 +315,9 @@ impl Quality {
         }));
         clauses.extend((self.lost == 0).then(|| "nothing lost".to_owned()));
         let mut sentences = vec![clauses.join(", ") + "."];
-        if let Some((module, _)) =
-            self.unnamed.top().filter(|_| self.unnamed.total() * 20 >= self.samples as i64)
-        {
+        if let Some((module, _)) = self.unnamed.top().filter(|_| {
+            self.samples >= MIN_SAMPLES_FOR_NAMES && self.unnamed.total() * 20 >= self.samples as i64
+        }) {
             let unnamed = share(self.unnamed.total(), self.samples as i64);
             sentences.push(format!("{unnamed} of samples are in code with no symbol, mostly in {module}."));
         }

@@ -1,20 +1,25 @@
 //! Findings about time off the CPU. Most such time harms nobody, so the work is to tell which does.
 //!
 //! - Waiting for a CPU, a disk or the kernel always holds a thread up.
-//! - A wait that another target thread ends is explained by what that thread was doing.
+//! - A wait that another target thread ends is explained by what that thread was doing, and a wait for
+//!   a lock by its holder. Those are the findings of `threading`.
 //! - A sleep, or a wait for the world outside, counts only as far as no thread was running meanwhile.
 //! - A wait that never ended counts only for what no other wait explains.
+
+use std::ops::Range;
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::tally::Tally;
-use super::{Finding, Quality};
-use crate::analysis::library::{Site, place};
+use super::{Finding, Quality, Scale};
+use crate::analysis::library::{Site, Spot};
 use crate::analysis::source::{Source, Weight};
+use crate::analysis::tally::Tally;
 use crate::analysis::threads::StateTimes;
 use crate::analysis::units::{count, duration, share};
 use crate::model::{StackId, State, Text, Thread, Wait, Waker};
+
+const LONG_WAIT_NS: i64 = 8_000_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Kind {
@@ -26,9 +31,10 @@ enum Kind {
 fn kind(wait: &Wait) -> Option<Kind> {
     match wait.reason {
         State::Running | State::Runnable | State::Idle => None,
-        State::Disk | State::Sync | State::PageFault | State::Kernel | State::FileLock => Some(Kind::Forced),
+        _ if wait.lock_kind.has_holder() => None,
+        State::Disk | State::Sync | State::PageFault | State::Kernel => Some(Kind::Forced),
         _ if wait.waker == Waker::Thread || wait.reason == State::Child => None,
-        _ if wait.cpu < 0 => Some(Kind::Unended),
+        _ if wait.is_open() => Some(Kind::Unended),
         // An early wake-up leaves no waker, and a futex has no other source but a timeout.
         State::Futex if wait.waker == Waker::Unknown => None,
         _ => Some(Kind::Chosen),
@@ -36,9 +42,32 @@ fn kind(wait: &Wait) -> Option<Kind> {
 }
 
 #[derive(Default)]
-struct Stall {
+struct Sums {
     weight: Weight,
     longest_ns: i64,
+    /// At most this much of it passed with no thread running.
+    idle_ns: i64,
+    /// From the first wait's start to the last one's end.
+    hull: Option<Range<i64>>,
+}
+
+impl Sums {
+    fn add(&mut self, other: Self) {
+        self.weight += other.weight;
+        self.longest_ns = self.longest_ns.max(other.longest_ns);
+        self.idle_ns += other.idle_ns;
+        self.hull = self
+            .hull
+            .take()
+            .into_iter()
+            .chain(other.hull)
+            .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
+    }
+}
+
+#[derive(Default)]
+struct Stall {
+    sums: Sums,
     function: Text,
     calls: Tally<Text>,
     callers: Tally<Vec<Text>>,
@@ -50,6 +79,8 @@ pub struct Stalls {
     stalls: FxHashMap<(Kind, State, String), Stall>,
     /// By thread name.
     runnable: Tally<Text>,
+    /// Time in the run queue after a wait for a lock, which counts for that lock.
+    runnable_for_locks_ns: i64,
 }
 
 impl Stalls {
@@ -60,88 +91,136 @@ impl Stalls {
     }
 
     pub fn add(&mut self, source: &Source, quality: &mut Quality) -> Result<()> {
-        let mut by_stack = FxHashMap::<(Kind, State, StackId), (Weight, i64, Text)>::default();
+        let running = source.running()?;
+        let mut by_stack = FxHashMap::<(Kind, State, StackId), (Sums, Text)>::default();
         source.waits(|wait, _, weight| {
             quality.waits += 1;
             quality.add_stack(source.stack(wait.stack_id).ending, 1);
+            if wait.reason == State::Runnable && wait.lock_kind.has_holder() {
+                self.runnable_for_locks_ns += weight.time_ns;
+            }
             if let Some(kind) = kind(wait) {
-                let sums = by_stack.entry((kind, wait.reason, wait.stack_id));
-                let (sum, longest_ns, _) =
-                    sums.or_insert_with(|| (Weight::default(), 0, wait.syscall.clone()));
-                *sum += weight;
-                *longest_ns = wait.duration_ns.min(weight.time_ns).max(*longest_ns);
+                let span = wait.time_ns..wait.time_ns + wait.duration_ns;
+                // The grid is too coarse to tell what went on during a short wait.
+                let idle_ns = if wait.duration_ns >= LONG_WAIT_NS {
+                    running.idle_within_ns(span.clone())
+                } else {
+                    weight.time_ns
+                };
+                let sums = Sums {
+                    weight,
+                    longest_ns: wait.duration_ns.min(weight.time_ns),
+                    idle_ns,
+                    hull: Some(span),
+                };
+                by_stack
+                    .entry((kind, wait.reason, wait.stack_id))
+                    .or_insert_with(|| (Sums::default(), wait.syscall.clone()))
+                    .0
+                    .add(sums);
             }
         })?;
-        for ((kind, reason, stack), (weight, longest_ns, call)) in by_stack {
+        let mut by_place = FxHashMap::<_, Sums>::default();
+        for ((kind, reason, stack), (sums, call)) in by_stack {
             let Some(Site { function: frame, callers, .. }) = Site::of(source, stack) else { continue };
-            let stall = self.stalls.entry((kind, reason, place(frame))).or_default();
-            stall.weight += weight;
-            (stall.longest_ns, stall.function) = (stall.longest_ns.max(longest_ns), frame.function.clone());
-            stall.calls.add(call, weight.time_ns);
-            stall.callers.add(callers, weight.time_ns);
+            let key = (kind, reason, Spot::of(frame).to_string());
+            let stall = self.stalls.entry(key.clone()).or_default();
+            stall.function = frame.function.clone();
+            stall.calls.add(call, sums.weight.time_ns);
+            stall.callers.add(callers, sums.weight.time_ns);
+            by_place.entry(key).or_default().add(sums);
+        }
+        for (key, sums) in by_place {
+            // Threads that sleep side by side cover the same idle time.
+            let idle_ns = sums.idle_ns.min(running.idle_within_ns(sums.hull.clone().unwrap_or_default()));
+            self.stalls.entry(key).or_default().sums.add(Sums { idle_ns, ..sums });
         }
         Ok(())
     }
 
-    /// The findings, and all the time off the CPU that held the target up. `unused_ns` is the wall time
-    /// in which no thread can have run.
-    pub fn findings(self, times: &StateTimes, unused_ns: i64) -> (Vec<Finding>, i64) {
-        let sum = |kind| {
-            self.stalls
-                .iter()
-                .filter(|(key, _)| key.0 == kind)
-                .map(|(_, stall)| stall.weight.time_ns)
-                .sum::<i64>()
-        };
-        let (forced_ns, runnable_ns) = (sum(Kind::Forced), times.time_ns(State::Runnable));
-        let chosen_ns = sum(Kind::Chosen).min(unused_ns);
-        let unended_ns = sum(Kind::Unended).min(unused_ns - chosen_ns - forced_ns - runnable_ns).max(0);
+    /// Of `idle_ns`, the wall time with no thread running, how much chosen and unended waits explain.
+    fn explained_ns(&self, times: &StateTimes, idle_ns: i64) -> [i64; 2] {
+        let chosen_ns = self.sum(Kind::Chosen).min(idle_ns);
+        let rest_ns = idle_ns - chosen_ns - self.sum(Kind::Forced) - times.time_ns(State::Runnable);
+        [chosen_ns, self.sum(Kind::Unended).min(rest_ns).max(0)]
+    }
+
+    fn sum(&self, kind: Kind) -> i64 {
+        self.stalls.iter().filter(|(key, _)| key.0 == kind).map(|(_, stall)| stall.sums.weight.time_ns).sum()
+    }
+
+    fn runnable_ns(&self, times: &StateTimes) -> i64 {
+        (times.time_ns(State::Runnable) - self.runnable_for_locks_ns).max(0)
+    }
+
+    /// All the time off the CPU that held the target up, apart from that for its own locks.
+    pub fn stalled_ns(&self, times: &StateTimes, idle_ns: i64) -> i64 {
+        self.runnable_ns(times)
+            + self.sum(Kind::Forced)
+            + self.explained_ns(times, idle_ns).iter().sum::<i64>()
+    }
+
+    /// `in_kernel_lock` says that a finding on a lock already explains the waits inside the kernel.
+    pub fn findings(
+        &self,
+        times: &StateTimes,
+        idle_ns: i64,
+        scale: Scale,
+        in_kernel_lock: bool,
+    ) -> Vec<Finding> {
+        let ([chosen_ns, unended_ns], runnable_ns) =
+            (self.explained_ns(times, idle_ns), self.runnable_ns(times));
         let mut findings = Vec::new();
-        for ((kind, reason, place), stall) in &self.stalls {
-            let time_ns = stall.weight.time_ns;
-            let (gain_ns, ending) = match kind {
-                Kind::Forced => (time_ns, ""),
-                Kind::Chosen => (time_ns.min(chosen_ns), ""),
-                Kind::Unended => (time_ns.min(unended_ns), ", still waiting at the end"),
+        for ((kind, reason, place), stall) in
+            self.stalls.iter().filter(|((_, reason, _), _)| !in_kernel_lock || *reason != State::Kernel)
+        {
+            let time_ns = stall.sums.weight.time_ns;
+            let (gain, ending) = match kind {
+                Kind::Forced => (scale.of_active(time_ns), ""),
+                Kind::Chosen => (scale.of_wall(stall.sums.idle_ns.min(time_ns).min(chosen_ns)), ""),
+                Kind::Unended => (
+                    scale.of_wall(stall.sums.idle_ns.min(time_ns).min(unended_ns)),
+                    ", still waiting at the end",
+                ),
             };
             let call =
                 stall.calls.top().filter(|(call, _)| !call.is_empty()).map(|(call, _)| format!(" in {call}"));
-            let waits = count(stall.weight.count.round() as u64, "wait");
+            let waits = count(stall.sums.weight.count.round() as u64, "wait");
             let mut evidence = vec![format!(
                 "{waits}{}, the longest {}{ending}",
                 call.unwrap_or_default(),
-                duration(stall.longest_ns)
+                duration(stall.sums.longest_ns)
             )];
             let callers = stall.callers.top().filter(|(callers, _)| !callers.is_empty());
             evidence.extend(callers.map(|(callers, _)| format!("called from {}", callers.join(" < "))));
             let (title, function) =
-                (format!("{} in {place}, {}", doing(*reason), duration(time_ns)), stall.function.to_string());
-            findings.extend((gain_ns > 0).then_some(Finding {
+                (format!("{} in {place}, {}", doing(*reason), duration(time_ns)), stall.function.clone());
+            findings.extend((gain > 0.0).then_some(Finding {
                 kind: "wait",
                 title,
                 evidence,
                 function,
                 time_ns,
-                gain_ns,
+                gain,
                 next: "--view waits",
             }));
         }
         findings.extend(self.runnable.top().filter(|_| runnable_ns > 0).map(|(name, time_ns)| {
-            let mean = duration(runnable_ns / times.count(State::Runnable).max(1));
+            let mean = duration(self.runnable.total() / times.count(State::Runnable).max(1));
             Finding {
                 kind: "runnable",
                 title: format!("Waiting for a CPU, {}", duration(runnable_ns)),
                 evidence: vec![format!(
                     "{mean} at a time; {} of it in threads named {name}",
-                    share(time_ns, runnable_ns)
+                    share(time_ns, self.runnable.total())
                 )],
-                function: String::new(),
+                function: Text::default(),
                 time_ns: runnable_ns,
-                gain_ns: runnable_ns,
+                gain: scale.of_active(runnable_ns),
                 next: "--view threads",
             }
         }));
-        (findings, runnable_ns + forced_ns + chosen_ns + unended_ns)
+        findings
     }
 }
 
@@ -156,7 +235,7 @@ fn doing(reason: State) -> &'static str {
         State::Sync => "Flushing to disk",
         State::PageFault => "Waiting for page faults",
         State::Signal => "Waiting for a signal",
-        State::FileLock => "Waiting for a file lock",
+
         State::AsyncIo => "Waiting for asynchronous I/O",
         State::Stopped => "Stopped",
         State::Kernel => "Blocked inside the kernel",

@@ -9,6 +9,7 @@ use profiler_common::wire::{Capture, user_part};
 
 use self::x86_64 as arch;
 use self::x86_64::{FRAME_POINTER, RETURN_ADDRESS, STACK_POINTER};
+use super::frames::Site;
 use crate::binary::cfi::{Recipe, Register, Rule};
 use crate::model::{Ending, FrameId};
 
@@ -16,18 +17,13 @@ use crate::model::{Ending, FrameId};
 const MAX_FRAMES: usize = 1 << 17;
 const MAX_EXPRESSION_STEPS: u32 = 100;
 
-/// One address in a module.
-pub struct Site {
-    pub frame: FrameId,
-    pub rule: Option<Rule>,
-    pub module_has_cfi: bool,
-}
-
 /// What the walk needs to know about a process's code.
 pub trait Code {
     fn site(&mut self, address: u64) -> Option<Rc<Site>>;
     /// Whether a call ends just before an address. `None` for mapped code that cannot be read.
     fn follows_call(&mut self, address: u64) -> Option<bool>;
+    /// Appends the frames that tail calls took from between these two, innermost first.
+    fn restore(&mut self, callee: &Site, caller: &Site, frames: &mut Vec<FrameId>);
 }
 
 #[derive(Debug, PartialEq)]
@@ -43,6 +39,7 @@ pub fn walk(capture: &Capture, bytes: &[u8], code: &mut impl Code, frames: &mut 
     let mut guessed = false;
     // A return address may lie past the end of its function, so it is looked up inside its call.
     let mut is_return_address = false;
+    let mut callee: Option<Rc<Site>> = None;
     let ending = loop {
         let Some(ip) = cursor.get(RETURN_ADDRESS) else { break cursor.out_of_reach() };
         let is_leaf = cursor.get(STACK_POINTER) == Some(capture.registers.sp) && ip == capture.registers.ip;
@@ -55,6 +52,9 @@ pub fn walk(capture: &Capture, bytes: &[u8], code: &mut impl Code, frames: &mut 
             site = code.site(ip.wrapping_sub(1));
         }
         let Some(site) = site else { break if ip == 0 { Ending::Unreadable } else { Ending::UnknownCode } };
+        if let Some(callee) = callee.replace(site.clone()).filter(|_| is_return_address) {
+            code.restore(&callee, &site, frames);
+        }
         frames.push(site.frame);
         let stepped = match &site.rule {
             _ if frames.len() > MAX_FRAMES => Err(Ending::TooDeep),

@@ -34,8 +34,15 @@ impl Code for Example {
             STUB | JIT => None,
             _ => return None,
         };
-        Some(Rc::new(Site { frame: FrameId((address >> 8) as i32), rule, module_has_cfi: function != JIT }))
+        Some(Rc::new(Site {
+            frame: FrameId((address >> 8) as i32),
+            rule,
+            module_has_cfi: function != JIT,
+            ..Site::default()
+        }))
     }
+
+    fn restore(&mut self, _: &Site, _: &Site, _: &mut Vec<FrameId>) {}
 
     fn follows_call(&mut self, address: u64) -> Option<bool> {
         Some((LEAF..JIT).contains(&address) && address & 0xff == 5)

@@ -18,12 +18,27 @@ impl<K: Hash + Ord> Tally<K> {
         *self.0.entry(key).or_default() += amount;
     }
 
+    pub fn get(&self, key: &K) -> i64 {
+        self.0.get(key).copied().unwrap_or(0)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&K, i64)> {
+        self.0.iter().map(|(key, &amount)| (key, amount))
+    }
+
+    /// Largest first.
+    pub fn ranked(&self) -> Vec<(&K, i64)> {
+        let mut ranked: Vec<_> = self.iter().collect();
+        ranked.sort_unstable_by_key(|&(key, amount)| (Reverse(amount), key));
+        ranked
+    }
+
     pub fn total(&self) -> i64 {
         self.0.values().sum()
     }
 
     /// The largest sum. Of equals, the lowest key.
     pub fn top(&self) -> Option<(&K, i64)> {
-        self.0.iter().map(|(key, &amount)| (key, amount)).min_by_key(|&(key, amount)| (Reverse(amount), key))
+        self.iter().min_by_key(|&(key, amount)| (Reverse(amount), key))
     }
 }
