@@ -19,6 +19,8 @@ use crate::task::Task;
 const PAGE_BYTES: u64 = 4096;
 /// What is copied of a stack whose top is out of reach.
 const CAPPED_BYTES: u64 = 60 << 10;
+/// Up to here, the sizes of reservations are closer together.
+const COMMON_BYTES: u64 = 64 << 10;
 pub const KERNEL_BYTES: u32 = (MAX_KERNEL_FRAMES * size_of::<u64>()) as u32;
 
 /// The part of a task's user stack that is worth copying.
@@ -95,11 +97,12 @@ impl Request<'_> {
     /// Sends the current task's stack. False if the ring is full.
     #[inline(always)]
     pub fn send(&self, context: *mut c_void, ring: &Ring) -> bool {
-        // The verifier wants a constant size. It follows each turn of this loop apart, and so sees one.
+        // The verifier wants a constant size. It follows each turn of this loop apart, and so sees one. All
+        // that comes after is verified once for each size, which is much of our start-up time.
         let needed_bytes = self.extent.base % PAGE_BYTES + self.extent.bytes;
         let mut room_bytes = if needed_bytes == 0 { 0 } else { PAGE_BYTES };
-        while opaque(room_bytes) < needed_bytes && room_bytes < MAX_STACK_BYTES {
-            room_bytes *= 2;
+        while room_bytes < MAX_STACK_BYTES && opaque(room_bytes) < needed_bytes {
+            room_bytes *= if room_bytes < COMMON_BYTES { 2 } else { 4 };
         }
         let flags = wake_flags(ring);
         // SAFETY: the reservation holds a `Capture` and `room_bytes` more, and is submitted once.

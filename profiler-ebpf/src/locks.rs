@@ -54,8 +54,10 @@ impl Ticket {
     /// At a switch-out, into this state.
     #[inline(always)]
     pub fn enter(&mut self, task: Task, state: u32, now_ns: u64) {
-        let key = if state == State::Futex as u32 && task.registers().call() == FUTEX {
-            let registers = task.registers();
+        let key = if state == State::Futex as u32
+            && let registers = task.registers()
+            && registers.call() == FUTEX
+        {
             self.address = registers.first_argument();
             if registers.second_argument() as u32 & futex::PRIVATE != 0 {
                 self.address ^ u64::from(task.host_pid()) << 42

@@ -124,7 +124,7 @@ fn rows(scratch: &Scratch, arguments: &str, keys: &str) -> Value {
     let view: Value =
         scratch.run(&format!("profiler report --format json {arguments}")).ok().stdout.parse().unwrap();
     let value = |row: &Value, key: &str| {
-        if key.ends_with("_ns") { json!(row[key].as_i64().unwrap() / MS) } else { row[key].clone() }
+        if key.ends_with("_ns") { json!((number(&row[key]) + MS / 2) / MS) } else { row[key].clone() }
     };
     view["rows"]
         .as_array()

@@ -2,10 +2,11 @@
 
 use std::io::Read;
 use std::path::Path;
+use std::thread;
 
 use anyhow::{Context, Result, anyhow};
 use aya::maps::{Array, HashMap, Map, MapData, PerCpuArray, RingBuf};
-use aya::programs::{BtfTracePoint, Iter, KProbe, PerfEvent, Program, ProgramError, ProgramFd};
+use aya::programs::{Iter, PerfEvent, Program, ProgramError, ProgramFd};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use profiler_common::config::{Config, Control, Layout, scope};
@@ -18,6 +19,9 @@ use crate::kernel::{calls, cgroup, clock, proc, support};
 use crate::model::Target;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../probes/x86_64.o");
+
+/// Where older kernels take the stacks of waits.
+const SWITCH_FUNCTION: &str = "finish_task_switch";
 
 /// The size of the stack ring, and that of the other two. Each is a power of two.
 fn ring_bytes(cpus: usize) -> (u32, u32) {
@@ -47,9 +51,12 @@ impl Probes {
     /// Loads and attaches everything but the timers. Nothing is recorded until the gate opens.
     pub fn load(target: &Target, cpus: usize) -> Result<Self> {
         support::privilege().and_then(|()| support::own_proc()).and_then(|()| support::no_lockdown())?;
+        // It parses the kernel's BTF for itself, and does not share it.
+        let loader = thread::spawn(EbpfLoader::new);
         let btf_data = support::read_btf()?;
         let btf = Btf::parse(&btf_data)?;
         support::new_enough(&btf)?;
+        let types = aya::Btf::parse(&btf_data, aya::Endianness::default())?;
         let (stack_bytes, other_bytes) = ring_bytes(cpus);
         let mut config = Config {
             layout: Layout::resolve(|path| btf.bit_offset(path))?,
@@ -62,7 +69,8 @@ impl Probes {
         let verbose = log::log_enabled!(log::Level::Debug);
         // At level 0 the verifier removes the logging as dead code.
         let log_level = if verbose { aya_log::Level::Debug as u8 } else { 0 };
-        let ebpf = EbpfLoader::new()
+        let mut loader: EbpfLoader = loader.join().map_err(|_| anyhow!("the loader failed"))?;
+        let ebpf = loader
             .btf(None)
             .allow_unsupported_maps()
             .verifier_log_level(if verbose { VerifierLogLevel::default() } else { VerifierLogLevel::STATS })
@@ -79,49 +87,55 @@ impl Probes {
         for pid in chosen {
             probes.chosen()?.insert(pid, 1, 0)?;
         }
-        probes.attach(&btf, &aya::Btf::parse(&btf_data, aya::Endianness::default())?, config.scope)?;
+        probes.attach(&btf, &types, config.scope)?;
         if verbose {
             probes.logger = Some(EbpfLogger::init(&mut probes.ebpf)?);
         }
         Ok(probes)
     }
 
+    /// Verifying is slow, so each program has a thread.
     fn attach(&mut self, btf: &Btf, types: &aya::Btf, scope: u32) -> Result<()> {
-        let mut tracepoint = |name: &str| {
-            self.with_program(name, |program: &mut BtfTracePoint| {
-                program.load(name, types)?;
-                program.attach().map(|_| name.to_owned())
-            })
+        let wait_hook = if btf.has_tracepoint("sched_exit_tp") { "sched_exit_tp" } else { SWITCH_FUNCTION };
+        let has_kernel_locks = btf.has_tracepoint("contention_begin");
+        let is_wanted = |name: &str| match name {
+            "sched_exit_tp" | SWITCH_FUNCTION => name == wait_hook,
+            "contention_begin" | "contention_end" => has_kernel_locks,
+            "cgroup_attach_task" => scope == scope::CGROUP,
+            _ => true,
         };
-        for name in ["sched_switch", "sched_waking", "task_newtask", "sched_process_exec"] {
-            tracepoint(name)?;
+        let outcomes: Vec<_> = thread::scope(|threads| {
+            let programs = self.ebpf.programs_mut().filter(|(name, _)| is_wanted(name));
+            let started: Vec<_> = programs
+                .map(|(name, program)| (name, threads.spawn(move || start(name, program, types))))
+                .collect();
+            started
+                .into_iter()
+                .map(|(name, thread)| {
+                    (name, thread.join().unwrap_or_else(|_| Err(anyhow!("its loader failed"))))
+                })
+                .collect()
+        });
+        if !has_kernel_locks {
+            self.kernel_locks =
+                Err(anyhow!("this kernel has no contention_begin tracepoint. Linux has from 5.19"));
         }
-        if scope == scope::CGROUP {
-            tracepoint("cgroup_attach_task")?;
+        for (name, outcome) in outcomes {
+            match name {
+                "sched_exit_tp" => self.wait_hook = outcome,
+                SWITCH_FUNCTION => {
+                    let lacks = "this kernel has neither sched_exit_tp (Linux 6.16) nor a kprobe on finish_task_switch (CONFIG_KPROBES)";
+                    self.wait_hook = outcome.context(lacks);
+                }
+                "contention_begin" | "contention_end" => {
+                    outcome.map(drop).unwrap_or_else(|error| self.kernel_locks = Err(error))
+                }
+                _ => drop(outcome.with_context(|| {
+                    format!("the kernel refused the probe {name}. `profiler doctor` checks the usual causes")
+                })?),
+            }
         }
-        let kernel_locks = if btf.has_tracepoint("contention_begin") {
-            tracepoint("contention_end").and_then(|_| tracepoint("contention_begin")).map(drop)
-        } else {
-            Err(anyhow!("this kernel has no contention_begin tracepoint. Linux has from 5.19"))
-        };
-        self.wait_hook = if btf.has_tracepoint("sched_exit_tp") {
-            tracepoint("sched_exit_tp")
-        } else {
-            self.attach_kprobe()
-        };
-        self.kernel_locks = kernel_locks;
-        self.with_program("census", |program: &mut Iter| program.load("task", types))?;
-        self.with_program("cpu_sample", PerfEvent::load)
-    }
-
-    fn attach_kprobe(&mut self) -> Result<String> {
-        const FUNCTION: &str = "finish_task_switch";
-        let symbol = SYMBOLS.spelling(FUNCTION).unwrap_or("finish_task_switch.isra.0");
-        self.with_program(FUNCTION, |program: &mut KProbe| {
-            program.load()?;
-            program.attach(symbol, 0).map(|_| format!("kprobe {symbol}"))
-        })
-        .context("this kernel has neither sched_exit_tp (Linux 6.16) nor a kprobe on finish_task_switch (CONFIG_KPROBES)")
+        Ok(())
     }
 
     fn with_program<P, T>(
@@ -133,9 +147,7 @@ impl Probes {
         for<'a> &'a mut P: TryFrom<&'a mut Program, Error = ProgramError>,
     {
         let program = self.ebpf.program_mut(name).ok_or_else(|| anyhow!("the probe object has no {name}"))?;
-        action(program.try_into()?).with_context(|| {
-            format!("the kernel refused the probe {name}. `profiler doctor` checks the usual causes")
-        })
+        Ok(action(program.try_into()?)?)
     }
 
     fn map(&mut self, name: &str) -> Result<&mut Map> {
@@ -195,6 +207,23 @@ impl Probes {
     }
 }
 
+/// Loads a program and, if it has a hook of its own, attaches it. Returns the hook's name.
+fn start(name: &str, program: &mut Program, types: &aya::Btf) -> Result<String> {
+    match program {
+        Program::BtfTracePoint(program) => _ = program.load(name, types).and_then(|()| program.attach())?,
+        Program::Iter(program) => program.load("task", types)?,
+        Program::PerfEvent(program) => program.load()?,
+        Program::KProbe(program) => {
+            program.load()?;
+            let symbol = SYMBOLS.spelling(name).unwrap_or("finish_task_switch.isra.0");
+            program.attach(symbol, 0)?;
+            return Ok(format!("kprobe {symbol}"));
+        }
+        _ => anyhow::bail!("it is of an unexpected type"),
+    }
+    Ok(name.to_owned())
+}
+
 /// Fills in the scope, and returns the processes that it starts from.
 fn aim<'a>(config: &mut Config, target: &'a Target) -> Result<&'a [u32]> {
     let chosen;
@@ -204,7 +233,7 @@ fn aim<'a>(config: &mut Config, target: &'a Target) -> Result<&'a [u32]> {
         Target::All => (scope::ALL, &[][..]),
         Target::Cgroup { path } => {
             let cgroup = cgroup::find(Path::new(path))?;
-            (config.cgroup_hierarchy, config.cgroup_id) = (cgroup.hierarchy.into(), cgroup.id);
+            (config.cgroup_hierarchy, config.cgroup_id) = (cgroup.hierarchy, cgroup.id);
             (scope::CGROUP, &[][..])
         }
     };
