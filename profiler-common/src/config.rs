@@ -26,6 +26,7 @@ layout! {
     task_state = "task_struct.__state|task_struct.state",
     task_flags = "task_struct.flags",
     task_on_cpu = "task_struct.on_cpu",
+    task_allowed_cpus = "task_struct.nr_cpus_allowed",
     task_in_iowait = "task_struct.in_iowait",
     task_exit_state = "task_struct.exit_state",
     task_pid = "task_struct.pid",

@@ -66,7 +66,8 @@ pub struct Report {
     /// Switches that the kernel counted and the ledger did not.
     pub missed_switches: u32,
     /// The thread id as the task itself knows it, and as it writes it into the locks that it owns.
-    pub own_tid: u64,
+    pub own_tid: u32,
+    pub allowed_cpus: u32,
     pub name: [u8; 16],
 }
 
@@ -85,7 +86,8 @@ pub struct Run {
 pub struct Glimpse {
     pub header: Header,
     pub name: [u8; 16],
-    pub raw_state: u64,
+    pub raw_state: u32,
+    pub allowed_cpus: u32,
 }
 
 /// Values of [`Capture::user_part`].
@@ -99,7 +101,7 @@ pub mod user_part {
     pub const EXIT: u32 = 4;
     /// The task is not a target.
     pub const FOREIGN: u32 = 5;
-    /// The same stack as this thread's previous wait.
+    /// The same stack as this thread's last wait with this fingerprint.
     pub const REPEATED: u32 = 6;
     /// The hook that takes wait stacks did not run.
     pub const MISSED: u32 = 7;
@@ -162,6 +164,8 @@ pub struct Occasion {
     pub wakee: ThreadKey,
     /// How many timer periods a sample stands for, in units of 1/256.
     pub periods: u64,
+    /// Equal for waits that may share a stack.
+    pub fingerprint: u64,
     /// The waiting that a release stands for.
     pub release_weight_ns: u64,
     /// Nonzero if the wait was ended by a release of its lock.

@@ -8,6 +8,7 @@ use aya_ebpf::helpers::{bpf_get_task_stack, bpf_seq_write};
 use aya_ebpf::macros::btf_map;
 use profiler_common::config::scope;
 use profiler_common::ledger::RUNNING;
+use profiler_common::state::bits;
 use profiler_common::wire::{Capture, Glimpse, Occasion, kind};
 
 use crate::capture::{Extent, KERNEL_BYTES, Request};
@@ -43,7 +44,9 @@ fn visit(output: *mut seq_file, task: Task) {
     let frozen_ns = frozen_ns();
     let now_ns = if frozen_ns == 0 { now_ns() } else { frozen_ns };
     let Some(thread) = Thread::of(task) else {
-        if frozen_ns == 0 && !task.is_exiting() && belongs(task) {
+        // A task is listed just before its fork's hook runs.
+        let is_settled = task.raw_state() & bits::NEW == 0 && !task.is_exiting();
+        if frozen_ns == 0 && is_settled && Thread::is_absent(task) && belongs(task) {
             Thread::begin(task, kind::ADOPTED, 0, now_ns);
             write(output, &header(kind::ADOPTED, now_ns));
         }
@@ -55,7 +58,8 @@ fn visit(output: *mut seq_file, task: Task) {
     let glimpse = Glimpse {
         header: header(kind::GLIMPSE, now_ns),
         name: task.name(),
-        raw_state: task.raw_state().into(),
+        raw_state: task.raw_state(),
+        allowed_cpus: task.allowed_cpus(),
     };
     write(output, &glimpse);
     write(output, &thread.report);

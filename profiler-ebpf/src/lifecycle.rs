@@ -35,7 +35,8 @@ fn sched_process_exec(context: BtfTracePointContext) {
     }
     let now_ns = now_ns();
     if let Some(thread) = Thread::of(task) {
-        thread.end(now_ns);
+        thread.report.allowed_cpus = task.allowed_cpus();
+        thread.end_program(now_ns);
     } else if config!(scope) != scope::COMMAND || !is_chosen(task) {
         return;
     }
@@ -56,7 +57,7 @@ fn cgroup_attach_task(context: BtfTracePointContext) {
     }
     debug!(&context, "task {} crossed the edge of the target cgroup", task.host_tid());
     let now_ns = now_ns();
-    if inside && !task.is_zombie() {
+    if inside && !task.is_zombie() && Thread::is_absent(task) {
         Thread::begin(task, kind::ADOPTED, 0, now_ns);
     }
     // If this is lost, the next checkpoint's census does the work.

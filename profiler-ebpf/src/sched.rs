@@ -61,6 +61,7 @@ fn switch_out(context: &BtfTracePointContext, task: Task, thread: &mut Thread, n
     }
     if dead {
         thread.check_switches(task);
+        thread.report.allowed_cpus = task.allowed_cpus();
         thread.report.name = task.name();
         thread.end(now_ns);
     } else if slice_over {
@@ -122,6 +123,7 @@ fn close_slice(task: Task, thread: &mut Thread, now_ns: u64) -> bool {
     thread.waits.next_slice(random());
     thread.releases.next_slice(random());
     thread.contentions.next_slice(random());
+    thread.report.allowed_cpus = task.allowed_cpus();
     // In an exec the name already belongs to the next program.
     if !is_exec(task.registers().call()) {
         thread.report.name = task.name();
@@ -146,7 +148,7 @@ fn sched_waking(context: BtfTracePointContext) {
     let charge_ns = wakee.ticket.wake(now_ns);
     let blocked_ns = now_ns.saturating_sub(wakee.report.ledger.since_ns);
     let mut blocked_weight_ns = wakee.waits.dials[sampler::BLOCKED].weigh(blocked_ns);
-    if blocked_weight_ns != 0 && wakee.repeating != 0 {
+    if blocked_weight_ns != 0 && wakee.repeating == magnitude(blocked_ns) {
         blocked_weight_ns = 0;
     }
     if charge_ns | blocked_weight_ns == 0 {
@@ -200,21 +202,24 @@ fn take_due_stack(context: *mut c_void) {
     let place = fingerprint(task, thread.wait.absence.blocked_ns);
     let repeats = crowded && place == thread.last_wait && !random().is_multiple_of(FRESH_STACK_EVERY);
     let extent = if repeats { Extent::none(user_part::REPEATED) } else { Extent::of(task) };
-    thread.repeating = repeats.into();
+    thread.wait.fingerprint = place;
+    thread.repeating = if repeats { magnitude(thread.wait.absence.blocked_ns) } else { 0 };
     cpu.spend(extent.cost(), now_ns);
     thread.waits.spend(extent.cost(), crowded, random());
     thread.last_wait = if send_wait(context, thread, extent, now_ns) { place } else { 0 };
 }
 
-/// Equal for two waits at the same instruction and stack depth, whose lengths share a power of two.
+/// Equal for two lengths that share a power of two, and never 0.
+#[inline(always)]
+fn magnitude(duration_ns: u64) -> u64 {
+    [1, 2, 4, 8, 16].into_iter().fold(duration_ns >> 16 | 1, |bits, shift| bits | bits >> shift)
+}
+
+/// Equal for two waits of one magnitude, at the same instruction and stack depth.
 #[inline(always)]
 fn fingerprint(task: Task, blocked_ns: u64) -> u64 {
-    let mut magnitude = blocked_ns >> 16;
-    for shift in [1, 2, 4, 8, 16] {
-        magnitude |= magnitude >> shift;
-    }
     let registers = task.registers();
-    (registers.ip().rotate_left(32) ^ registers.sp()).wrapping_add(magnitude << 20)
+    (registers.ip().rotate_left(32) ^ registers.sp()).wrapping_add(magnitude(blocked_ns) << 20)
 }
 
 #[inline(always)]

@@ -89,6 +89,11 @@ impl Task {
         self.field::<u8>(config!(layout.task_on_cpu)) != 0
     }
 
+    #[inline(always)]
+    pub fn allowed_cpus(self) -> u32 {
+        self.field(config!(layout.task_allowed_cpus))
+    }
+
     /// 0 for the idle tasks.
     #[inline(always)]
     pub fn host_tid(self) -> u32 {

@@ -1,5 +1,6 @@
 //! The state that each target thread carries in task storage. Other tasks have none.
 
+use core::mem::offset_of;
 use core::ptr;
 
 use aya_ebpf::bindings::bpf_map_type::BPF_MAP_TYPE_TASK_STORAGE;
@@ -7,7 +8,7 @@ use aya_ebpf::bindings::{BPF_F_NO_PREALLOC, BPF_LOCAL_STORAGE_GET_F_CREATE, BPF_
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
 use aya_ebpf::helpers::{bpf_ringbuf_reserve, bpf_ringbuf_submit, bpf_task_storage_get};
 use aya_ebpf::macros::btf_map;
-use profiler_common::ledger::{RUNNABLE, RUNNING};
+use profiler_common::ledger::RUNNING;
 use profiler_common::sampler::{ContentionSampler, ReleaseSampler, Sampler, WaitSampler};
 use profiler_common::wire::{Counter, Header, KernelLock, Occasion, Report, kind};
 
@@ -15,11 +16,17 @@ use crate::locks::Ticket;
 use crate::maps::{Cpu, THREAD_RING, count, header, map_pointer, random, wake_flags};
 use crate::task::Task;
 
+/// Not a target: the storage is new, or the thread has left.
+const ABSENT: u32 = 0;
+/// A target whose state is being filled in. The hooks leave it alone, and so does the census.
+const CHANGING: u32 = 1;
+const LIVE: u32 = 2;
+
 /// The fields that every switch touches come first, to share cache lines.
 #[repr(C)]
 pub struct Thread {
-    /// Zero until the rest is filled in, and again once the thread has left the target.
-    live: u32,
+    /// [`ABSENT`], [`CHANGING`] or [`LIVE`].
+    stage: u32,
     /// Nonzero from the switch-in that ends a sampled wait until its stack has been taken.
     pub stack_due: u32,
     pub reported_ns: u64,
@@ -34,7 +41,7 @@ pub struct Thread {
     pub wait: Occasion,
     /// Identifies the place and rough length of the last wait whose stack was taken.
     pub last_wait: u64,
-    /// Nonzero if the last sampled wait went without a stack of its own.
+    /// If the last sampled wait went without a stack of its own, its magnitude. Otherwise 0.
     pub repeating: u64,
     /// The start of the last wait that a census described.
     pub described_ns: u64,
@@ -78,7 +85,18 @@ fn storage(task: Task, flags: u32) -> Option<&'static mut Thread> {
 impl Thread {
     #[inline(always)]
     pub fn of(task: Task) -> Option<&'static mut Self> {
-        storage(task, 0).filter(|thread| thread.live != 0)
+        storage(task, 0).filter(|thread| thread.stage == LIVE)
+    }
+
+    #[inline(always)]
+    pub fn is_absent(task: Task) -> bool {
+        storage(task, 0).is_none_or(|thread| thread.stage == ABSENT)
+    }
+
+    #[inline(always)]
+    fn set_stage(&mut self, stage: u32) {
+        // SAFETY: a valid reference. Volatile, so that it keeps its place among the helper calls.
+        unsafe { (&raw mut self.stage).write_volatile(stage) };
     }
 
     /// Makes the task a target, with a new key and an empty ledger, unless it is outside the PID namespace.
@@ -91,35 +109,49 @@ impl Thread {
         let Some(thread) = storage(task, BPF_LOCAL_STORAGE_GET_F_CREATE) else {
             return count(Counter::LostThreads);
         };
+        thread.set_stage(CHANGING);
+        let (rest, rest_bytes) = (&raw mut thread.stack_due, size_of::<Self>() - offset_of!(Self, stack_due));
         // SAFETY: the destination has this size. A read from address 0 fails, which zeroes it.
-        unsafe { bpf_probe_read_kernel((&raw mut *thread).cast(), size_of::<Self>() as u32, ptr::null()) };
+        unsafe { bpf_probe_read_kernel(rest.cast(), rest_bytes as u32, ptr::null()) };
         let report = &mut thread.report;
         (report.tid, report.pid, report.parent_pid) = (tid, task.leader().local_tid(), parent_pid);
         (report.host_tid, report.host_pid) = (task.host_tid(), task.host_pid());
         // Thread ids have at most 22 bits.
         report.key = now_ns << 22 | u64::from(report.host_tid);
-        (report.own_tid, report.name) = (task.own_tid().into(), task.name());
-        let raw_state = task.raw_state();
-        let state = if task.is_on_cpu() { RUNNING } else { task.off_cpu_state(raw_state) };
-        report.ledger.open(now_ns, state, raw_state);
+        (report.own_tid, report.allowed_cpus, report.name) =
+            (task.own_tid(), task.allowed_cpus(), task.name());
+        report.ledger.open(now_ns, RUNNING, 0);
         let crowded = Cpu::current().is_some_and(|cpu| cpu.is_crowded(now_ns));
         thread.waits = Sampler::new(crowded, random());
         thread.releases = Sampler::new(crowded, random());
         thread.contentions = Sampler::new(crowded, random());
-        if state > RUNNABLE {
-            thread.ticket.enter(task, state, now_ns);
-        }
+        // A task on another CPU can switch at any moment, so its state is read just before the hooks take over.
+        let raw_state = task.raw_state();
+        let state = if task.is_on_cpu() { RUNNING } else { task.off_cpu_state(raw_state) };
+        (thread.report.ledger.state, thread.report.ledger.raw_state) = (state, raw_state);
         thread.first_switch = task.switches();
-        thread.send(kind, now_ns);
+        thread.ticket.enter(task, state, now_ns);
         count(Counter::ThreadsBegun);
-        // SAFETY: a valid reference. Volatile, so that it comes last.
-        unsafe { (&raw mut thread.live).write_volatile(1) };
+        thread.reported_ns = now_ns;
+        thread.set_stage(LIVE);
+        thread.send(kind, now_ns);
     }
 
     /// Sends the last report. The time since the last switch stays in the present state.
     #[inline(always)]
     pub fn end(&mut self, now_ns: u64) {
-        self.live = 0;
+        self.retire(ABSENT, now_ns);
+    }
+
+    /// The same at an exec, after which the task begins again.
+    #[inline(always)]
+    pub fn end_program(&mut self, now_ns: u64) {
+        self.retire(CHANGING, now_ns);
+    }
+
+    #[inline(always)]
+    fn retire(&mut self, stage: u32, now_ns: u64) {
+        self.set_stage(stage);
         self.ticket.leave(now_ns);
         self.send(kind::ENDED, now_ns);
         count(Counter::ThreadsEnded);

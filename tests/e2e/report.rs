@@ -100,14 +100,8 @@ fn write_example(directory: &Path, recording: &str) {
     part.waits.settled.push(Wait { time_ns: 600 * MS, duration_ns: 400 * MS, weight_ns: 400 * MS, ..wait });
     std::fs::create_dir(directory).unwrap();
     let target = Target::Command { pid: 100, arguments: vec!["./app".to_owned()] };
-    let run = Run {
-        format: FORMAT,
-        recording: recording.to_owned(),
-        target,
-        cpus: vec![0, 1],
-        allowed_cpus: 2,
-        ..Run::default()
-    };
+    let run =
+        Run { format: FORMAT, recording: recording.to_owned(), target, cpus: vec![0, 1], ..Run::default() };
     let mut writer = Writer::create(directory, run).unwrap();
     writer.add(&part, Cost::default()).unwrap();
     writer.finish(None, true, || Cost { cpu_ns: 50 * MS, peak_memory_bytes: 30_000_000 }).unwrap();

@@ -55,13 +55,15 @@ FRAME static void brief_holder(void) {
     KEEP_FRAME();
 }
 
-FRAME static void *slow_thread(void *by_tail_call) {
+static int64_t by_tail_call;
+
+FRAME static void *slow_thread(void *unused) {
     while (now_ns() < deadline_ns) {
         if (by_tail_call) tail_holder();
         else long_holder();
         nap(2 * MS);
     }
-    return NULL;
+    return unused;
 }
 
 FRAME static void *quick_thread(void *unused) {
@@ -73,10 +75,11 @@ FRAME static void *quick_thread(void *unused) {
 }
 
 // One long holder, three brief ones, and two hundred idle threads.
-static void convoy(int64_t by_tail_call) {
+static void convoy(int64_t tail_call) {
+    by_tail_call = tail_call;
     park(200);
     deadline_ns = now_ns() + 2000 * MS;
-    pthread_t threads[] = {start(slow_thread, by_tail_call ? &deadline_ns : NULL), start(quick_thread, NULL),
+    pthread_t threads[] = {start(slow_thread, NULL), start(quick_thread, NULL),
                            start(quick_thread, NULL), start(quick_thread, NULL)};
     for (int i = 0; i < 4; i++) join(threads[i]);
     fact("waited", waited_ns);
@@ -147,7 +150,8 @@ static pthread_rwlock_t table_lock = PTHREAD_RWLOCK_INITIALIZER;
 static pthread_barrier_t meeting;
 static pthread_cond_t news = PTHREAD_COND_INITIALIZER;
 static sem_t slots;
-static uint32_t bare_word, vector_word;
+// A glibc mutex waits on the value 2 as well, and so does a latch that counts two.
+static uint32_t bare_word = 2, vector_word;
 
 #define WAITER(name, call)                                                                                             \
     FRAME static void *wait_for_##name(void *unused) {                                                                 \
@@ -186,7 +190,7 @@ WAITER(table_lock, pthread_rwlock_rdlock(&table_lock))
 WAITER(meeting, pthread_barrier_wait(&meeting))
 WAITER(news, await_news())
 WAITER(slots, sem_wait(&slots))
-WAITER(bare_word, syscall(SYS_futex, &bare_word, FUTEX_WAIT_PRIVATE, 0, NULL))
+WAITER(bare_word, syscall(SYS_futex, &bare_word, FUTEX_WAIT_PRIVATE, 2, NULL))
 WAITER(vector_word, await_vector())
 WAITER(whole_file, flock(open("journal.lock", O_RDWR), LOCK_EX))
 WAITER(record, lock_record(F_WRLCK))
@@ -252,7 +256,7 @@ static void kinds(int64_t ms) {
     nap(ms * MS);
     release_all(shared, journal);
     for (int i = 0; i < WAITERS; i++) join(threads[i]);
-    while (wait(NULL) > 0) continue;
+    while (wait(NULL) > 0) {}
 }
 
 static pthread_mutex_t lock_a = PTHREAD_MUTEX_INITIALIZER, lock_b = PTHREAD_MUTEX_INITIALIZER;

@@ -37,7 +37,7 @@ static void stages(int64_t blocks, int sleeps) {
         close(ends[1]);
         input = ends[0];
     }
-    while (wait(NULL) > 0) continue;
+    while (wait(NULL) > 0) {}
 }
 
 static void pipeline(int64_t blocks) { stages(blocks, 0); }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::grouping::{Grouping, Key};
 use super::levels::Levels;
@@ -196,10 +196,21 @@ impl Concurrency {
     }
 }
 
+/// The most CPUs that any thread was allowed or, where threads are pinned, as many as they used between them.
+fn usable_cpus(source: &Source) -> Result<usize> {
+    let (mut allowed, mut used) = (1, FxHashSet::default());
+    source.samples(|sample, thread| {
+        allowed = allowed.max(thread.allowed_cpus as usize);
+        used.insert(sample.cpu);
+    })?;
+    let online = source.stored.run.cpus.len().max(1);
+    Ok(if used.is_empty() { online } else { allowed.min(online).max(used.len()) })
+}
+
 impl Fold for Concurrency {
     fn add(&mut self, source: &Source) -> Result<()> {
         let (run, running) = (&source.stored.run, source.running()?);
-        let target = self.asked_target.unwrap_or(run.allowed_cpus as usize).max(1);
+        let target = self.asked_target.map_or_else(|| usable_cpus(source), Ok)?;
         self.target = self.target.max(target);
         let queued = Levels::count(source.span(), |add| {
             source.waits(|wait, _, weight| {

@@ -170,7 +170,7 @@ impl Fold for WaitGraph {
                 let part_ns = weight.time_ns * (instant + 1) / instants - weight.time_ns * instant / instants;
                 blame.add((root, wait.thread_id, class), part_ns);
                 edges.add((class == Class::Idle, wait.thread_id, cause, wait.reason), part_ns);
-                if let Cause::Thread(root) = root {
+                if let (Cause::Thread(root), Class::Lock | Class::Work) = (root, class) {
                     let reach_ns = (span.end - span.start) / instants / 2;
                     ((time_ns - reach_ns) >> BIN_SHIFT..=(time_ns + reach_ns) >> BIN_SHIFT)
                         .for_each(|bin| bins.add((root, bin), 1));

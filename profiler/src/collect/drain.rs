@@ -23,6 +23,7 @@ use crate::model::Loss;
 
 /// How long records may sit in a ring that is not filling up.
 const LINGER_MS: u16 = 50;
+const PAUSE_MS: u16 = 2;
 const CPU_CHECK_EVERY: Duration = Duration::from_secs(1);
 /// Stacks that would take the backlog past this are dropped, and counted.
 const MAX_BACKLOG_BYTES: usize = 256 << 20;
@@ -123,6 +124,8 @@ impl Worker {
     }
 
     fn wait(&mut self) {
+        // A ring with anything at all in it is ready at once, so a steady trickle would keep us spinning.
+        _ = poll(&mut [PollFd::new(self.rung.as_fd(), PollFlags::POLLIN)], PAUSE_MS);
         let rings = self.outputs.rings.iter().map(AsFd::as_fd).chain(self.timers.values().map(AsFd::as_fd));
         let sources = [self.rung.as_fd()].into_iter().chain(rings);
         let mut sources: Vec<PollFd> = sources.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();

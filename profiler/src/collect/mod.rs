@@ -96,13 +96,14 @@ impl Collection {
         Ok(self.probes.count(Counter::ThreadsBegun)?.saturating_sub(ended))
     }
 
-    /// Looks at every thread, and ends the current part.
-    pub fn checkpoint(&mut self) -> Result<()> {
+    /// Looks at every thread, and ends the current part. Returns how many there are.
+    pub fn checkpoint(&mut self) -> Result<u64> {
+        let tally = self.census()?;
         // A sleeper's stack is trusted only once a later census finds it still in the same wait.
-        if self.census()?.sleepers > 0 {
+        if tally.sleepers > 0 {
             self.census()?;
         }
-        self.end_part(clock::now_ns())
+        self.end_part(clock::now_ns()).map(|()| tally.threads)
     }
 
     /// Stops the clock, and ends the last part. Dropping the collection then unloads the probes.

@@ -1,23 +1,12 @@
 //! Which CPUs the node has. Their numbers can have gaps, and our own affinity says nothing about them.
 
 use anyhow::{Context, Result};
-use nix::sched::{CpuSet, sched_getaffinity};
-use nix::unistd::Pid;
 
 pub fn online() -> Result<Vec<u32>> {
     const PATH: &str = "/sys/devices/system/cpu/online";
     let list =
         std::fs::read_to_string(PATH).with_context(|| format!("cannot read {PATH}: is /sys mounted?"))?;
     parse_list(&list).with_context(|| format!("{PATH} holds {list:?}, which is not a list of CPUs"))
-}
-
-/// How many of the online CPUs any of these processes may run on. All of them, if that cannot be told.
-pub fn allowed(pids: &[u32], online: &[u32]) -> u32 {
-    let masks: Vec<CpuSet> =
-        pids.iter().filter_map(|&pid| sched_getaffinity(Pid::from_raw(pid as i32)).ok()).collect();
-    let is_allowed =
-        |cpu: &&u32| masks.is_empty() || masks.iter().any(|mask| mask.is_set(**cpu as usize) == Ok(true));
-    online.iter().filter(is_allowed).count() as u32
 }
 
 /// Parses the kernel's notation, `0-3,8,10-11`.

@@ -27,8 +27,6 @@ pub struct Run {
     pub architecture: String,
     /// The CPUs that were online at the start, all of which are sampled.
     pub cpus: Vec<u32>,
-    /// How many of them the target was allowed to run on.
-    pub allowed_cpus: u32,
     pub target: Target,
     pub settings: Settings,
     /// What this machine could not measure, and why.

@@ -25,6 +25,8 @@ table! {
         process: Text,
         /// The MPI rank in the process's environment, or -1.
         rank: i32,
+        /// How many CPUs it was last allowed to run on.
+        allowed_cpus: i32,
         /// When it started, ran exec, or became a target.
         start_ns: i64,
         /// When it ended or, if `alive`, was last seen.

@@ -15,7 +15,7 @@ use super::protocol::{Line, Plan, Progress, Reply, Request};
 use super::signals::Signals;
 use crate::collect::Collection;
 use crate::kernel::symbols::SYMBOLS;
-use crate::kernel::{child, cpus, support};
+use crate::kernel::{child, support};
 use crate::model::{FORMAT, Run, Target};
 
 /// With the time to write a part, a kill loses less than five seconds.
@@ -76,6 +76,7 @@ async fn record(plan: Plan, launcher: &mut Launcher) -> Result<()> {
     let (mut checkpoints, mut exit_checks) = (every(CHECKPOINT_EVERY), every(EXIT_CHECK_EVERY));
     let (moved, ends_with_target) =
         (collection.moved.clone(), matches!(plan.target, Target::Processes { .. }));
+    let mut empty_checkpoints = 0;
     let complete = loop {
         tokio::select! {
             request = launcher.line.receive() => match request {
@@ -86,7 +87,11 @@ async fn record(plan: Plan, launcher: &mut Launcher) -> Result<()> {
                 // A launcher that went without a word was killed.
                 request => break request.is_some(),
             },
-            _ = checkpoints.tick() => collection.checkpoint()?,
+            // If a thread's exit was missed, the count of the living never reaches zero.
+            _ = checkpoints.tick() => {
+                empty_checkpoints = if collection.checkpoint()? == 0 { empty_checkpoints + 1 } else { 0 };
+                if ends_with_target && empty_checkpoints > 1 { break true }
+            }
             _ = exit_checks.tick(), if ends_with_target => if collection.live_threads()? == 0 { break true },
             () = moved.notified() => collection.adopt()?,
             () = time::sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => break true,
@@ -117,11 +122,6 @@ fn describe(collection: &Collection, target: &Target) -> Result<Run> {
         host,
         kernel: support::release(),
         architecture: std::env::consts::ARCH.to_owned(),
-        allowed_cpus: match target {
-            Target::Command { pid, .. } => cpus::allowed(&[*pid], &collection.cpus),
-            Target::Processes { pids } => cpus::allowed(pids, &collection.cpus),
-            Target::Cgroup { .. } | Target::All => collection.cpus.len() as u32,
-        },
         cpus: collection.cpus.clone(),
         target: target.clone(),
         settings: collection.settings.clone(),

@@ -25,6 +25,9 @@ use crate::store;
 
 const PROGRESS_EVERY: Duration = Duration::from_millis(500);
 
+/// A signal that comes this long after the stop is not an echo of it: the user has had enough.
+const FINISH_PATIENCE: Duration = Duration::from_secs(2);
+
 pub enum Subject {
     Command(Vec<OsString>),
     Processes(Vec<u32>),
@@ -205,7 +208,7 @@ impl Session {
     async fn follow(&mut self, show_progress: bool) -> Result<()> {
         let started = Instant::now();
         let mut ticks = tokio::time::interval_at((started + PROGRESS_EVERY).into(), PROGRESS_EVERY);
-        let mut stopping = false;
+        let mut stopped_at: Option<Instant> = None;
         let outcome = loop {
             let should_stop = tokio::select! {
                 reply = self.line.receive() => {
@@ -218,17 +221,21 @@ impl Session {
                     }
                     false
                 }
-                _ = ticks.tick(), if show_progress && !stopping => {
+                _ = ticks.tick(), if show_progress && stopped_at.is_none() => {
                     self.line.send(&Request::Progress).await;
                     false
                 }
                 _ = self.exits.recv() => self.command.as_mut().is_some_and(Running::has_exited),
                 signal = self.signals.next() => {
                     self.command.iter_mut().for_each(|command| command.pass_on(signal));
+                    if stopped_at.is_some_and(|stopped_at| stopped_at.elapsed() > FINISH_PATIENCE) {
+                        break Err(anyhow!("no longer waiting for the collector, which will finish the result if it can"));
+                    }
                     true
                 }
             };
-            if should_stop && !std::mem::replace(&mut stopping, true) {
+            if should_stop && stopped_at.is_none() {
+                stopped_at = Some(Instant::now());
                 self.line.send(&Request::Stop).await;
             }
         };

@@ -74,10 +74,11 @@ impl Assembler {
     pub(super) fn wait(&mut self, stack: &RawStack) {
         let capture = &stack.capture;
         let Some(thread) = self.thread_of(capture, Loss::Waits) else { return };
-        let last = self.threads.get(capture.thread).map(|tracked| tracked.last_wait_stack);
-        let stack_id = last
-            .filter(|&last| last != StackId::NONE && waits::repeats(capture))
-            .unwrap_or_else(|| self.stack_of(stack, &thread));
+        let last = self.threads.get(capture.thread).map(|tracked| tracked.last_wait);
+        let repeated = last.filter(|&(fingerprint, _)| {
+            waits::repeats(capture) && fingerprint == capture.occasion.fingerprint
+        });
+        let stack_id = repeated.map_or_else(|| self.stack_of(stack, &thread), |(_, stack_id)| stack_id);
         let mut place = self.place(capture, &thread, stack_id);
         if capture.occasion.released == 0 && capture.occasion.blocked_weight_ns > 0 {
             place.owner = self.threads.by_own_tid(&thread, place.owner_when_captured(), place.is_shared());

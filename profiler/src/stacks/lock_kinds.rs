@@ -45,6 +45,7 @@ const FUNCTIONS: [(&str, LockKind); 31] = [
 const SLOW_PATHS: [&str; 3] = ["__lll_lock_", "_contended", "_slow"];
 const GIL_FUNCTIONS: [&str; 5] =
     ["take_gil", "drop_gil", "PyEval_RestoreThread", "PyEval_SaveThread", "PyEval_AcquireThread"];
+const GLIBC: [&str; 3] = ["libc.so.", "libc-2.", "libpthread"];
 /// The variable that holds the GIL. Stripped interpreters export it.
 const GIL_VARIABLE: &str = "_PyRuntime";
 /// A writer spins in these before the kernel's tracepoint begins.
@@ -63,6 +64,8 @@ pub struct Clues {
     is_slow: bool,
     is_at_pause: bool,
     in_gil: bool,
+    /// Whether glibc makes the system call for its own ends.
+    in_glibc: bool,
     in_kernel: bool,
     spins_on_rwsem: bool,
 }
@@ -83,6 +86,7 @@ fn kind_of(function: &str) -> Option<LockKind> {
 impl Clues {
     pub fn new<'a>(frames: impl Iterator<Item = &'a Frame> + Clone, is_at_pause: bool) -> Self {
         let kernel = frames.clone().take_while(|frame| frame.kernel);
+        let leaf = frames.clone().find(|frame| !frame.kernel);
         let user = frames.skip_while(|frame| frame.kernel).map(|frame| &*frame.function);
         let in_kernel = kernel.clone().next().is_some();
         let user = user.take(if in_kernel { FAR_FRAMES } else { NEAR_FRAMES });
@@ -93,6 +97,11 @@ impl Clues {
             is_slow: known.is_some_and(|(_, name, _)| SLOW_PATHS.iter().any(|part| name.contains(part))),
             is_at_pause: is_at_pause && !in_kernel,
             in_gil: known.is_some() && user.clone().any(|name| GIL_FUNCTIONS.contains(&name)),
+            in_glibc: leaf.is_some_and(|leaf| {
+                leaf.function.starts_with("__lll_lock_")
+                    || (GLIBC.iter().any(|name| leaf.module.starts_with(name))
+                        && &*leaf.function != "syscall")
+            }),
             in_kernel,
             spins_on_rwsem: kernel.take(NEAR_FRAMES).any(|frame| RWSEM_SPINNING.contains(&&*frame.function)),
         }
@@ -105,7 +114,9 @@ impl Clues {
             _ if self.in_gil || variable == GIL_VARIABLE => LockKind::Gil,
             _ if matches!(command, futex::LOCK_PI | futex::LOCK_PI2 | futex::UNLOCK_PI) => LockKind::PiMutex,
             // A condition variable takes its mutex back before it returns, and libc has locks of its own.
-            LockKind::Condition | LockKind::None if command == futex::WAIT && value == 2 => LockKind::Mutex,
+            LockKind::Condition | LockKind::None if self.in_glibc && command == futex::WAIT && value == 2 => {
+                LockKind::Mutex
+            }
             LockKind::None if command == futex::WAIT_REQUEUE_PI => LockKind::Condition,
             // `pthread_join` is a tail call, which a caller through a pointer hides. The value is a thread's id.
             LockKind::None
@@ -177,6 +188,7 @@ mod tests {
     fn kind(functions: &[&str], operation: u32, value: u64) -> LockKind {
         let frame = |(depth, &name): (usize, &&str)| Frame {
             function: name.into(),
+            module: "libc.so.6".into(),
             kernel: depth == 0,
             ..Frame::default()
         };
@@ -203,6 +215,6 @@ mod tests {
             kind(&[INNER, "pthread_cond_timedwait", "python3+0x1", "PyEval_RestoreThread"], 137, 0),
             LockKind::Gil
         );
-        assert_eq!(kind(&["syscall", "my_sem_wait"], 128, 7), LockKind::Futex);
+        assert_eq!(kind(&["syscall", "my_sem_wait"], 128, 2), LockKind::Futex);
     }
 }

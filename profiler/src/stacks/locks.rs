@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::space::AddressSpace;
 use crate::binary::names::function_name;
+use crate::kernel::patience::within_reason;
 use crate::kernel::proc::{self, FileId};
 use crate::kernel::symbols::SYMBOLS;
 use crate::model::{Lock, LockId, ProcessId, Text, Thread};
@@ -92,7 +93,10 @@ impl Locks {
     }
 
     fn shared(&mut self, address: u64, thread: &Thread) -> Option<Known> {
-        let Some(mapping) = proc::shared_mapping(thread.tid as u32, address) else {
+        let tid = thread.tid as u32;
+        let Some(mapping) =
+            within_reason(thread.pid as u32, move || proc::shared_mapping(tid, address)).flatten()
+        else {
             return self.last_shared.get(&address).cloned();
         };
         let mapping = mapping?;

@@ -113,8 +113,14 @@ impl Assembler {
     }
 
     fn report(&mut self, time_ns: u64, kind: u32, report: &Report) {
+        // An adopted thread can be switching as its first report is copied.
+        let mut report = *report;
+        if matches!(kind, kind::ADOPTED | kind::BORN) {
+            (report.ledger.since_ns, report.ledger.tallies) = (report.ledger.start_ns, Default::default());
+        }
+        let report = &report;
         let thread = self.threads.get_or_begin(report, || self.processes.join(kind, report));
-        if thread.update(time_ns, report, &report.name, &mut self.part) {
+        if thread.update(time_ns, report, &mut self.part) {
             self.processes.note_name(&thread.row);
             if kind == kind::ENDED {
                 thread.end(&mut self.processes, &mut self.catalogue, &mut self.part);
@@ -129,11 +135,16 @@ impl Assembler {
         }
         let time_ns = glimpse.header.time_ns;
         let thread = self.threads.get_or_begin(report, || self.processes.join(kind::ADOPTED, report));
-        if !thread.update(time_ns, report, &glimpse.name, &mut self.part) {
+        if !thread.update(
+            time_ns,
+            &Report { name: glimpse.name, allowed_cpus: glimpse.allowed_cpus, ..*report },
+            &mut self.part,
+        ) {
             return;
         }
         self.processes.note_name(&thread.row);
-        thread.note_raw_state(glimpse.raw_state as u32);
+        self.processes.reread(&thread.row, 0);
+        thread.note_raw_state(glimpse.raw_state);
         let confirmed =
             thread.unconfirmed.take_if(|(read_ns, _)| *read_ns <= time_ns).map(|(_, stack)| stack);
         let (row, since_ns, known) = (thread.row.clone(), report.ledger.since_ns, thread.asleep_at.take());
@@ -143,7 +154,7 @@ impl Assembler {
         };
         let Some(mut place) = place else { return };
         // The lock can change hands while the thread sleeps on.
-        if let Some(owner) = place.owner_now(report.tid) {
+        if let Some(owner) = place.owner_now(report.pid, report.tid) {
             place.owner = self.threads.by_own_tid(&row, owner, place.is_shared());
         }
         if let Some(thread) = self.threads.get(report.key) {

@@ -7,6 +7,7 @@ use super::modules::Modules;
 use super::space::AddressSpace;
 use super::text;
 use crate::kernel::clock;
+use crate::kernel::patience::within_reason;
 use crate::kernel::proc::{self, Mapping};
 use crate::model::{ProcessId, Text, Thread};
 
@@ -18,6 +19,7 @@ struct Process {
     space: AddressSpace,
     /// When its mappings were last read from `/proc`.
     read_ns: u64,
+    is_unread: bool,
     threads: usize,
 }
 
@@ -58,11 +60,18 @@ impl Processes {
                 (ProcessId(self.count), leader.map_or_else(|| text(&report.name), Text::from));
             self.count += 1;
             if kind != kind::BORN || report.parent_pid == 0 {
-                process.rank = proc::rank(report.tid).or(process.rank);
+                let tid = report.tid;
+                // A program that has only just begun has nothing to be stuck on.
+                let rank = if kind == kind::EXECUTED {
+                    proc::rank(tid)
+                } else {
+                    within_reason(report.pid, move || proc::rank(tid)).flatten()
+                };
+                process.rank = rank.or(process.rank);
             }
         }
         if process.space.is_empty() {
-            read_mappings(&mut process, report.tid, &mut self.modules);
+            read_mappings(&mut process, report.pid, report.tid, &mut self.modules);
         }
         process.threads += 1;
         let (pid, rank) = (report.pid as i32, process.rank.unwrap_or(-1));
@@ -113,12 +122,14 @@ impl Processes {
         }
     }
 
-    /// Makes up for notices of mappings that were lost at `lost_ns`.
+    /// Makes up for notices of mappings that were lost at `lost_ns`, and for a reading that was overdue.
     pub fn reread(&mut self, thread: &Thread, lost_ns: u64) {
-        if let Some(process) =
-            self.by_pid.get_mut(&(thread.pid as u32)).filter(|process| process.read_ns < lost_ns)
+        if let Some(process) = self
+            .by_pid
+            .get_mut(&(thread.pid as u32))
+            .filter(|process| process.read_ns < lost_ns || process.is_unread)
         {
-            read_mappings(process, thread.tid as u32, &mut self.modules);
+            read_mappings(process, thread.pid as u32, thread.tid as u32, &mut self.modules);
         }
     }
 
@@ -127,9 +138,11 @@ impl Processes {
     }
 }
 
-fn read_mappings(process: &mut Process, tid: u32, modules: &mut Modules) {
+fn read_mappings(process: &mut Process, pid: u32, tid: u32, modules: &mut Modules) {
     process.read_ns = clock::now_ns();
-    for mapping in proc::mappings(tid) {
+    let mappings = within_reason(pid, move || proc::mappings(tid));
+    process.is_unread = mappings.is_none();
+    for mapping in mappings.into_iter().flatten() {
         process.space.map(&mapping, modules.open(&mapping, tid));
     }
 }

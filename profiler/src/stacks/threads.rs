@@ -34,7 +34,8 @@ pub struct Tracked {
     /// The start of the latest run or wait that has ended and has its own rows.
     settled_ns: u64,
     pub wake: Wake,
-    pub last_wait_stack: StackId,
+    /// The fingerprint and the stack of the last wait.
+    pub last_wait: (u64, StackId),
     /// A sleeper's stack, and when it was read. The thread may have moved meanwhile.
     pub unconfirmed: Option<(u64, Box<RawStack>)>,
     /// The start and the place of a wait in progress.
@@ -43,7 +44,7 @@ pub struct Tracked {
 
 impl Tracked {
     /// Takes in a report, unless a later one has overtaken it.
-    pub fn update(&mut self, time_ns: u64, report: &Report, name_bytes: &[u8; 16], part: &mut Part) -> bool {
+    pub fn update(&mut self, time_ns: u64, report: &Report, part: &mut Part) -> bool {
         let (old, new) = (&self.ledger, &report.ledger);
         if !self.row.alive || new.since_ns < old.since_ns {
             return false;
@@ -65,7 +66,8 @@ impl Tracked {
         self.seen_ns = self.seen_ns.max(time_ns).max(new.since_ns);
         self.silent_checkpoints = 0;
         self.missed_switches = report.missed_switches;
-        (self.row.name, self.row.end_ns) = (text(name_bytes), self.origin.since(self.seen_ns));
+        self.row.allowed_cpus = report.allowed_cpus as i32;
+        (self.row.name, self.row.end_ns) = (text(&report.name), self.origin.since(self.seen_ns));
         true
     }
 
@@ -84,7 +86,8 @@ impl Tracked {
     }
 
     pub fn add_ended_wait(&mut self, capture: &Capture, place: &Place, rows: &mut Vec<Wait>) {
-        (self.last_wait_stack, self.settled_ns) = (place.stack_id, capture.occasion.absence.start_ns);
+        self.last_wait = (capture.occasion.fingerprint, place.stack_id);
+        self.settled_ns = capture.occasion.absence.start_ns;
         self.add_waits(&capture.occasion, capture.header.cpu as i32, place, rows);
     }
 
@@ -206,8 +209,7 @@ impl Threads {
                 ..join()
             };
             self.by_own_tid.extend(
-                [row.process_id, ProcessId::NONE]
-                    .map(|process| ((process, report.own_tid as u32), row.thread_id)),
+                [row.process_id, ProcessId::NONE].map(|process| ((process, report.own_tid), row.thread_id)),
             );
             Tracked {
                 row,
@@ -219,7 +221,7 @@ impl Threads {
                 spent_wake_ns: 0,
                 settled_ns: 0,
                 wake: Wake::default(),
-                last_wait_stack: StackId::NONE,
+                last_wait: (0, StackId::NONE),
                 unconfirmed: None,
                 asleep_at: None,
             }

@@ -8,6 +8,7 @@ use profiler_common::{futex, state};
 use super::Origin;
 use super::lock_kinds::{self, Clues};
 use super::locks::Known;
+use crate::kernel::patience::within_reason;
 use crate::kernel::{calls, proc};
 use crate::model::{LockId, LockKind, StackId, State, Text, ThreadId, Wait, Waker};
 
@@ -71,9 +72,10 @@ impl Place {
     }
 
     /// The same, by the words as they are now. `None` if they cannot be read.
-    pub fn owner_now(&self, tid: u32) -> Option<Option<u32>> {
+    pub fn owner_now(&self, pid: u32, tid: u32) -> Option<Option<u32>> {
         let (object, registers) = self.call.as_deref()?;
-        let bytes = proc::read_memory(tid, object.address & !7, size_of_val(&object.words));
+        let (address, length) = (object.address & !7, size_of_val(&object.words));
+        let bytes = within_reason(pid, move || proc::read_memory(tid, address, length))?;
         Some(lock_kinds::owner(
             self.lock_kind,
             object,

@@ -17,6 +17,9 @@ use crate::model::{Contention, Lock, LockId, LockKind, Release, StackId, Text, T
 /// the fast path counts once it has spent one part in this many on the slow one.
 const FAST_PATH_RATIO: i64 = 100;
 
+/// A word, and whether it is a lock with a holder. Memory is reused, so it can be each in its time.
+type Word = (LockId, bool);
+
 /// One stack's dealings with one word, or with a lock that the rows could not identify.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Access {
@@ -121,8 +124,8 @@ fn unnamed(kind: LockKind, place: &str, process: &Text) -> Name {
 
 /// Names each word by its symbol, or else by where it is most waited for. Its kind goes by a vote, in
 /// which waits outweigh samples, since a thread that wakes others says less about the lock.
-fn name_words(source: &Source, uses: &FxHashMap<Access, Use>) -> Result<FxHashMap<LockId, Name>> {
-    let mut votes = FxHashMap::<LockId, [Tally<(LockKind, String, Text)>; 3]>::default();
+fn name_words(source: &Source, uses: &FxHashMap<Access, Use>) -> Result<FxHashMap<Word, Name>> {
+    let mut votes = FxHashMap::<Word, [Tally<(LockKind, String, Text)>; 3]>::default();
     for (access, used) in uses.iter().filter(|(access, _)| access.word != LockId::NONE) {
         let rank = match (access.kind, used.waited_ns) {
             (LockKind::Futex, 0) => 2,
@@ -130,22 +133,23 @@ fn name_words(source: &Source, uses: &FxHashMap<Access, Use>) -> Result<FxHashMa
             _ => 0,
         };
         let choice = (access.kind, whereabouts(source, access).1, access.process.clone());
-        votes.entry(access.word).or_default()[rank].add(choice, used.waited_ns + used.spin_ns);
+        votes.entry((access.word, access.kind.has_holder())).or_default()[rank]
+            .add(choice, used.waited_ns + used.spin_ns);
     }
     let mut names = FxHashMap::default();
     source.stored.scan(&[], |rows: Vec<Lock>| {
-        for row in rows {
+        for (row, word) in rows.iter().flat_map(|row| [true, false].map(|held| (row, (row.lock_id, held)))) {
             let Some(((kind, place, process), _)) =
-                votes.get(&row.lock_id).and_then(|votes| votes.iter().find_map(Tally::top))
+                votes.get(&word).and_then(|votes| votes.iter().find_map(Tally::top))
             else {
                 continue;
             };
             let process = if row.is_shared() { Text::default() } else { process.clone() };
             let is_named = !row.name.is_empty() && *kind != LockKind::Gil;
             names.insert(
-                row.lock_id,
+                word,
                 if is_named {
-                    Name { lock: row.name, kind: *kind, process }
+                    Name { lock: row.name.clone(), kind: *kind, process }
                 } else {
                     unnamed(*kind, place, &process)
                 },
@@ -153,6 +157,14 @@ fn name_words(source: &Source, uses: &FxHashMap<Access, Use>) -> Result<FxHashMa
         }
     })?;
     Ok(names)
+}
+
+fn word_of<'a>(words: &'a FxHashMap<Word, Name>, access: &Access, used: &Use) -> Option<&'a Name> {
+    // A sample in a futex call whose stack says nothing goes with any lock that the word is known to be.
+    let is_vague = access.kind == LockKind::Futex && used.waited_ns == 0;
+    words
+        .get(&(access.word, is_vague || access.kind.has_holder()))
+        .or_else(|| words.get(&(access.word, false)))
 }
 
 pub fn add(locks: &mut Locks, source: &Source) -> Result<()> {
@@ -165,8 +177,8 @@ pub fn add(locks: &mut Locks, source: &Source) -> Result<()> {
     uses.sort_by_key(|(access, used)| {
         (access.word == LockId::NONE, used.lengths.longest_ns == 0, access.stack)
     });
-    let mut parties =
-        FxHashMap::<Name, (FxHashSet<ThreadId>, FxHashSet<ThreadId>, FxHashSet<LockId>)>::default();
+    // Who waits on each word of each lock, and who wakes them.
+    let mut parties = FxHashMap::<Name, FxHashMap<LockId, [FxHashSet<ThreadId>; 2]>>::default();
     for (access, used) in uses {
         let (function, place) = whereabouts(source, &access);
         let nearby = evidence.entry(at(&access, function)).or_default();
@@ -174,18 +186,19 @@ pub fn add(locks: &mut Locks, source: &Source) -> Result<()> {
             .top()
             .map(|(name, _)| name)
             .filter(|name| used.lengths.longest_ns == 0 && name.kind.has_holder());
-        let name = words
-            .get(&access.word)
+        let name = word_of(&words, &access, &used)
             .or(likely)
             .cloned()
             .unwrap_or_else(|| unnamed(access.kind, &place, &access.process));
         if name.kind.has_holder() {
             nearby.add(name.clone(), used.waited_ns + used.spin_ns);
         }
-        let (waiters, wakers, instances) = parties.entry(name.clone()).or_default();
-        waiters.extend(used.waiters);
+        let [waiters, wakers] = parties.entry(name.clone()).or_default().entry(access.word).or_default();
+        // To be sampled in a futex call is not to wait: it may be the wake-up.
+        if used.waited_ns > 0 || name.kind.has_holder() {
+            waiters.extend(used.waiters);
+        }
         wakers.extend(used.wakers);
-        instances.insert(access.word);
         let lock = locks.by_name.entry(name).or_default();
         lock.add_stack(source, access.stack, used.waited_ns, used.spin_ns);
         lock.timeouts += used.timeouts;
@@ -204,17 +217,16 @@ pub fn add(locks: &mut Locks, source: &Source) -> Result<()> {
             lock.add_stack(source, access.stack, 0, time_ns);
         }
     }
-    for (name, (waiters, wakers, mut words)) in parties {
+    for (name, words) in parties {
         let lock = locks.by_name.entry(name).or_default();
-        words.remove(&LockId::NONE);
-        lock.instances += words.len().max(1);
-        lock.threads += waiters.len();
-        lock.takes_turns |= waiters.intersection(&wakers).count() > 1;
+        lock.instances += words.keys().filter(|&&word| word != LockId::NONE).count().max(1);
+        lock.threads += words.values().flat_map(|[waiters, _]| waiters).collect::<FxHashSet<_>>().len();
+        lock.takes_turns |= words.values().any(|[waiters, wakers]| waiters.intersection(wakers).count() > 1);
     }
     add_holders(locks, source, &words)
 }
 
-fn add_holders(locks: &mut Locks, source: &Source, words: &FxHashMap<LockId, Name>) -> Result<()> {
+fn add_holders(locks: &mut Locks, source: &Source, words: &FxHashMap<Word, Name>) -> Result<()> {
     let mut by_stack = Tally::default();
     source.stored.scan(&[], |releases: Vec<Release>| {
         for release in releases.iter().filter(|release| source.span().contains(&release.time_ns)) {
@@ -224,7 +236,7 @@ fn add_holders(locks: &mut Locks, source: &Source, words: &FxHashMap<LockId, Nam
         }
     })?;
     for (&(word, stack, ref thread), time_ns) in by_stack.iter() {
-        let name = words.get(&word).filter(|name| name.kind.has_holder());
+        let name = words.get(&(word, true));
         if let Some((lock, site)) =
             name.and_then(|name| locks.by_name.get_mut(name)).zip(Site::of(source, stack))
         {
