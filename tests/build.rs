@@ -9,9 +9,17 @@ const FLAGS: [&str; 7] = ["-O2", "-g", "-fomit-frame-pointer", "-pthread", "-Wal
 fn main() {
     println!("cargo::rerun-if-changed=workloads");
     let (out, rustc) = (env::var("OUT_DIR").unwrap(), env::var("RUSTC").unwrap());
-    for name in
-        ["cpu.c", "waits.c", "processes.c", "locks.c", "parallel.c", "guarded.cpp", "inlined.cpp", "rusty.rs"]
-    {
+    for name in [
+        "cpu.c",
+        "disk.c",
+        "waits.c",
+        "processes.c",
+        "locks.c",
+        "parallel.c",
+        "guarded.cpp",
+        "inlined.cpp",
+        "rusty.rs",
+    ] {
         let source = Path::new("workloads").join(name);
         let (compiler, flags) = match source.extension().and_then(|extension| extension.to_str()) {
             Some("c") => ("gcc", &FLAGS[..]),

@@ -9,7 +9,7 @@ import pandas
 import polars
 
 TABLES = ["threads", "ledger", "samples", "waits", "stacks", "frames"]
-TABLES += ["activity", "locks", "releases", "contentions"]
+TABLES += ["activity", "locks", "releases", "contentions", "io", "requests", "system"]
 
 
 def with_pandas(result: Path) -> list[int]:

@@ -2,7 +2,7 @@
 # shellcheck shell=dash
 # A guest's only job: run the end-to-end tests, say how they went, and power off.
 set -u
-export PATH=/usr/bin:/bin
+export PATH=/usr/bin:/usr/sbin:/bin
 /bin/busybox --install -s /bin
 mkdir -p /proc /sys /dev /tmp /etc
 mount -t proc none /proc
@@ -13,6 +13,15 @@ mount -t devpts none /dev/pts
 mount -t securityfs none /sys/kernel/security
 mount -t cgroup2 none /sys/fs/cgroup
 chmod 1777 /tmp
+ip link set lo up
+for module in fuse dm-mod dm-delay; do
+    [ ! -e /modules/$module.ko ] || insmod /modules/$module.ko
+done
+# The kernel numbers the disks in the order in which they happen to answer.
+for controller in /sys/class/nvme/*; do
+    read -r serial < "$controller/serial"
+    ln -s "${controller##*/}n1" "/dev/$serial"
+done
 echo "guest: Linux $(uname -r)"
 
 read -r tests < /tests

@@ -47,6 +47,32 @@ layout! {
     table_files = "fdtable.fd",
     file_inode = "file.f_inode",
     file_dentry = "file.f_path.dentry",
+    file_mount = "file.f_path.mnt",
+    file_private = "file.private_data",
+    mount_public = "mount.mnt",
+    mount_root = "mount.mnt.mnt_root",
+    mount_parent = "mount.mnt_parent",
+    mount_point = "mount.mnt_mountpoint",
+    dentry_parent = "dentry.d_parent",
+    inode_mode = "inode.i_mode",
+    inode_super = "inode.i_sb",
+    super_type = "super_block.s_type",
+    socket_sock = "socket.sk",
+    sock_family = "sock_common.skc_family",
+    sock_own_port = "sock_common.skc_num",
+    sock_peer_port = "sock_common.skc_dport",
+    sock_peer_v4 = "sock_common.skc_daddr",
+    sock_peer_v6 = "sock_common.skc_v6_daddr|sock_common.skc_daddr",
+    bio_flags = "bio.bi_opf",
+    bio_bytes = "bio.bi_iter.bi_size",
+    bio_device = "bio.bi_bdev",
+    bio_private = "bio.bi_private",
+    bio_vectors = "bio.bi_io_vec",
+    device_number = "block_device.bd_dev",
+    request_bio = "request.bio",
+    request_bytes = "request.__data_len",
+    page_mapping = "page.mapping",
+    mapping_inode = "address_space.host",
     inode_number = "inode.i_ino",
     dentry_name = "dentry.d_name.name",
     pid_level = "pid.level",
@@ -76,6 +102,14 @@ pub mod scope {
     pub const ALL: u32 = 3;
 }
 
+/// How a system call names its file.
+pub mod argument {
+    pub const NONE: u8 = 0;
+    pub const DESCRIPTOR: u8 = 1;
+    pub const FIRST_PATH: u8 = 2;
+    pub const SECOND_PATH: u8 = 3;
+}
+
 /// System calls with a higher number block for the reason "other".
 pub const CALLS: usize = 512;
 
@@ -93,6 +127,8 @@ pub struct Config {
     pub cgroup_id: u64,
     /// The [`State`](crate::state::State) that blocking in each system call suggests.
     pub call_reasons: [u8; CALLS],
+    /// The [`argument`] by which each names a file.
+    pub call_files: [u8; CALLS],
 }
 
 /// What user space changes while the probes run.

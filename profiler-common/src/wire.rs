@@ -28,14 +28,27 @@ pub mod kind {
     pub const SLEEPER: u32 = 9;
     /// [`Glimpse`](super::Glimpse).
     pub const GLIMPSE: u32 = 10;
-    /// A bare header: the timer hit a task outside the PID namespace.
-    pub const OUTSIDE: u32 = 11;
+    /// [`Sighting`](super::Sighting): the timer hit a task that is not a target. The amount is 1 in the kernel.
+    pub const TICK: u32 = 11;
     /// A bare header: a process changed cgroup, and a census must sort out its threads.
     pub const MOVED: u32 = 12;
     /// [`Run`](super::Run).
     pub const RUN: u32 = 13;
     /// [`Capture`](super::Capture): a kernel lock that has just been taken, after a wait.
     pub const CONTENTION: u32 = 14;
+    /// [`Sighting`](super::Sighting): the task that had the CPU just before a sampled wait for it ended.
+    /// The amount is the start of that stay off the CPU.
+    pub const OCCUPANT: u32 = 15;
+    /// The same for a task outside the target that ends a sampled wait.
+    pub const STRANGER: u32 = 16;
+    /// [`Sighting`](super::Sighting): a task for which a CPU stopped idling, this many times.
+    pub const IDLE_END: u32 = 17;
+    /// [`File`](super::File).
+    pub const FILE: u32 = 18;
+    /// [`Capture`](super::Capture): the code that submits block I/O.
+    pub const SUBMISSION: u32 = 19;
+    /// [`Slow`](crate::block::Slow).
+    pub const SLOW_REQUEST: u32 = 20;
 }
 
 #[repr(C)]
@@ -139,6 +152,16 @@ impl KernelLock {
     }
 }
 
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct FileName(pub [u8; 64]);
+
+impl Default for FileName {
+    fn default() -> Self {
+        Self([0; 64])
+    }
+}
+
 /// The futex or the file that a system call is about. All zeroes for any other call.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -149,7 +172,7 @@ pub struct Object {
     /// wait that no release ended.
     pub words: [u32; 5],
     pub inode: u64,
-    pub file_name: [[u8; 32]; 2],
+    pub file_name: FileName,
 }
 
 /// Why a stack was taken.
@@ -194,6 +217,77 @@ pub struct Capture {
     pub kernel: [u64; MAX_KERNEL_FRAMES],
 }
 
+/// Values of [`Who::role`].
+pub mod role {
+    pub const UNKNOWN: u32 = 0;
+    pub const TARGET: u32 = 1;
+    /// Another process in the collector's PID namespace.
+    pub const NEIGHBOUR: u32 = 2;
+    /// A process beyond that namespace, which stays nameless.
+    pub const OUTSIDE: u32 = 3;
+    pub const KERNEL: u32 = 4;
+    pub const IDLE: u32 = 5;
+}
+
+/// Any task, as far as we may know it.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
+pub struct Who {
+    pub thread: ThreadKey,
+    pub pid: u32,
+    pub role: u32,
+    pub name: [u8; 16],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Sighting {
+    pub header: Header,
+    pub who: Who,
+    /// The target thread that it concerns, if any.
+    pub about: ThreadKey,
+    pub amount: u64,
+}
+
+/// A name may start anywhere in this many bytes of a path.
+pub const PATH_BYTES: usize = 768;
+pub const NAME_BYTES: usize = 256;
+
+/// What a thread's wait was for. It comes before the wait's [`Capture`].
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct File {
+    pub header: Header,
+    pub thread: ThreadKey,
+    /// The start of the wait.
+    pub start_ns: u64,
+    pub inode: u64,
+    /// 0 if the path is an argument of the call.
+    pub mode: u16,
+    pub family: u16,
+    /// In network order.
+    pub peer_port: u16,
+    pub own_port: u16,
+    pub peer_v4: [u8; 4],
+    pub peer_v6: [u8; 16],
+    /// Nonzero if the names reach the root.
+    pub is_whole: u32,
+    pub path_bytes: u32,
+    pub file_system: [u8; 20],
+    /// The file's name and then its directories', each with its zero.
+    pub path: [u8; PATH_BYTES + NAME_BYTES],
+}
+
+/// One CPU's time asleep.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Sleep {
+    /// 0 while it is awake.
+    pub since_ns: u64,
+    pub total_ns: u64,
+    pub count: u64,
+}
+
 /// What the probes count, on each CPU.
 #[repr(u32)]
 #[derive(Clone, Copy)]
@@ -208,6 +302,8 @@ pub enum Counter {
     LostRuns,
     LostKernelLocks,
     UnqueuedWaits,
+    LostRequests,
+    LostSightings,
     MissedWakeUps,
 }
 

@@ -13,7 +13,7 @@ use profiler_common::wire::{
 };
 
 use crate::locks;
-use crate::maps::{Ring, map_pointer, wake_flags};
+use crate::maps::{Ring, map_pointer, opaque, wake_flags};
 use crate::task::Task;
 
 const PAGE_BYTES: u64 = 4096;
@@ -151,11 +151,4 @@ unsafe fn copy_stack(capture: &mut Capture, to: *mut c_void, room_bytes: u64) {
             offset += PAGE_BYTES;
         }
     }
-}
-
-/// Keeps the optimiser from rewriting a comparison into a form that the verifier cannot follow.
-#[inline(always)]
-fn opaque(value: u64) -> u64 {
-    // SAFETY: a read of a local.
-    unsafe { (&raw const value).read_volatile() }
 }

@@ -6,12 +6,13 @@ use aya_ebpf::bindings::{seq_file, task_struct};
 use aya_ebpf::btf_maps::Array;
 use aya_ebpf::helpers::{bpf_get_task_stack, bpf_seq_write};
 use aya_ebpf::macros::btf_map;
-use profiler_common::config::scope;
+use profiler_common::config::{argument, scope};
 use profiler_common::ledger::RUNNING;
 use profiler_common::state::bits;
-use profiler_common::wire::{Capture, Glimpse, Occasion, kind};
+use profiler_common::wire::{Capture, File, Glimpse, Occasion, kind};
 
 use crate::capture::{Extent, KERNEL_BYTES, Request};
+use crate::files;
 use crate::maps::{config, frozen_ns, header, now_ns};
 use crate::scope::{is_chosen, is_in_cgroup};
 use crate::task::Task;
@@ -28,6 +29,9 @@ struct Context {
 /// Too large for the stack. Only one census runs at a time.
 #[btf_map]
 static SLEEPER: Array<Capture, 1> = Array::new();
+
+#[btf_map]
+static SLEEPERS_FILE: Array<File, 1> = Array::new();
 
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter/task")]
@@ -96,6 +100,14 @@ fn describe_sleeper(output: *mut seq_file, task: Task, thread: &mut Thread, now_
         subject: task,
     };
     request.describe(task, capture);
+    // SAFETY: nothing else uses this map value.
+    if let Some(file) = SLEEPERS_FILE.get_ptr_mut(0).map(|file| unsafe { &mut *file })
+        && files::argument(task) == argument::DESCRIPTOR
+    {
+        files::begin(file, thread.report.key, occasion.absence.start_ns, now_ns);
+        files::describe(task, file);
+        write(output, file);
+    }
     // SAFETY: the buffer has this size.
     let kernel_bytes =
         unsafe { bpf_get_task_stack(task.0, capture.kernel.as_mut_ptr().cast(), KERNEL_BYTES, 0) };

@@ -4,14 +4,15 @@
 //! each wait to whoever ended it would blame the brief holders in a convoy behind a long one.
 
 use aya_ebpf::btf_maps::Array;
-use aya_ebpf::helpers::generated::{bpf_probe_read_kernel_str, bpf_probe_read_user};
+use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use aya_ebpf::macros::btf_map;
 use profiler_common::arch::{FCNTL, FLOCK, FUTEX, FUTEX_WAITV};
 use profiler_common::state::State;
 use profiler_common::wire::{Counter, Object};
 use profiler_common::{futex, queue};
 
-use crate::maps::{add, config, count};
+use crate::files;
+use crate::maps::{add, config, count, scatter};
 use crate::task::{Task, read};
 
 const SLOT_BITS: u32 = 16;
@@ -67,7 +68,7 @@ impl Ticket {
             }
         } else if state == State::FileLock as u32 {
             self.address = 0;
-            read(file(task), config!(layout.file_inode))
+            read(files::of(task), config!(layout.file_inode))
         } else {
             return;
         };
@@ -108,7 +109,7 @@ impl Ticket {
 
 #[inline(always)]
 fn claim(key: u64) -> Option<(u32, &'static mut Queue)> {
-    let first = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOT_BITS)) as u32 + 1;
+    let first = scatter(key, SLOT_BITS) + 1;
     for index in first..first + WAYS {
         let queue = slot(index)?;
         if queue.key == key {
@@ -121,14 +122,6 @@ fn claim(key: u64) -> Option<(u32, &'static mut Queue)> {
         }
     }
     None
-}
-
-/// The `struct file` of the first argument of a task's system call.
-#[inline(always)]
-fn file(task: Task) -> u64 {
-    let table = read(read(task.0 as u64, config!(layout.task_files)), config!(layout.files_table));
-    let descriptor = u64::from(task.registers().first_argument() as u32);
-    read(read::<u64>(table, config!(layout.table_files)) + 8 * descriptor, 0)
 }
 
 /// Says which futex or file a task's system call is about. Its words can be read only if it is the current task.
@@ -152,12 +145,10 @@ pub fn describe(task: Task, read_words: bool, object: &mut Object) {
                 (first[1], futex::WAIT_BITSET | first[2] as u32 & futex::PRIVATE);
         }
         FLOCK | FCNTL => {
-            let file = file(task);
+            let file = files::of(task);
             object.inode = read(read(file, config!(layout.file_inode)), config!(layout.inode_number));
             let name: u64 = read(read(file, config!(layout.file_dentry)), config!(layout.dentry_name));
-            let room = size_of_val(&object.file_name) as u32;
-            // SAFETY: the destination has this size, and the helper checks the source.
-            unsafe { bpf_probe_read_kernel_str((&raw mut object.file_name).cast(), room, name as _) };
+            files::read_name(name, &mut object.file_name.0);
         }
         _ => {}
     }

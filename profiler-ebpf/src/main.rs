@@ -5,15 +5,19 @@
 #![feature(core_intrinsics)]
 #![expect(internal_features, reason = "the BPF target has atomic addition only as an intrinsic")]
 
+mod block;
 mod capture;
 mod census;
 mod contention;
+mod files;
+mod idle;
 mod lifecycle;
 mod locks;
 mod maps;
 mod sample;
 mod sched;
 mod scope;
+mod sightings;
 mod task;
 mod thread;
 

@@ -112,6 +112,12 @@ pub struct Cpu {
     pub stack_due: u64,
     slice_start_ns: u64,
     spent: u64,
+    /// The latency that a block request must pass to be kept singly.
+    pub slow_bar_ns: u64,
+    pub slow_since_ns: u64,
+    /// How many ends of idling it has reported lately.
+    pub idle_ends: u64,
+    pub idle_ends_since_ns: u64,
 }
 
 #[btf_map]
@@ -142,4 +148,17 @@ impl Cpu {
 pub fn random() -> u32 {
     // SAFETY: the helper has no preconditions.
     unsafe { aya_ebpf::helpers::bpf_get_prandom_u32() }
+}
+
+/// Keeps the optimiser from rewriting a comparison into a form that the verifier cannot follow.
+#[inline(always)]
+pub fn opaque(value: u64) -> u64 {
+    // SAFETY: a read of a local.
+    unsafe { (&raw const value).read_volatile() }
+}
+
+/// A hash of this many bits.
+#[inline(always)]
+pub fn scatter(key: u64, bits: u32) -> u32 {
+    (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - bits)) as u32
 }

@@ -1,14 +1,15 @@
 //! The timer's hook: CPU samples.
 
 use aya_ebpf::EbpfContext;
-use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
+
 use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
-use profiler_common::config::scope;
-use profiler_common::wire::{Counter, Header, ONE_PERIOD, Occasion, kind};
+
+use profiler_common::wire::{Counter, ONE_PERIOD, Occasion, kind};
 
 use crate::capture::{Extent, Request};
-use crate::maps::{STACK_RING, config, count, frozen_ns, header, now_ns, random};
+use crate::maps::{STACK_RING, count, frozen_ns, header, now_ns, random};
+use crate::sightings;
 use crate::task::Task;
 use crate::thread::Thread;
 
@@ -22,11 +23,10 @@ fn cpu_sample(context: PerfEventContext) -> u32 {
         return 0;
     }
     let Some(thread) = Thread::of(task) else {
-        if config!(scope) == scope::ALL && is_outside(task) {
-            let tick = header(kind::OUTSIDE, now_ns());
-            if STACK_RING.output_untyped::<Header>(tick, BPF_RB_NO_WAKEUP.into()).is_err() {
-                count(Counter::LostSamples);
-            }
+        if task.host_tid() != 0 {
+            // SAFETY: the verifier allows this read of the interrupted registers.
+            let in_kernel = unsafe { (*context.ctx).regs.cs } & 3 == 0;
+            sightings::send(kind::TICK, task, 0, in_kernel.into(), now_ns());
         }
         return 0;
     };
@@ -47,10 +47,4 @@ fn cpu_sample(context: PerfEventContext) -> u32 {
         count(Counter::LostSamples);
     }
     0
-}
-
-#[inline(always)]
-fn is_outside(task: Task) -> bool {
-    // A task that has been reaped has no id in any namespace.
-    task.host_tid() != 0 && !task.is_zombie() && task.local_tid() == 0
 }

@@ -16,6 +16,7 @@ use crate::capture::{Extent, Request};
 use crate::maps::{Cpu, STACK_RING, config, count, frozen_ns, header, now_ns, origin_ns, random};
 use crate::task::Task;
 use crate::thread::Thread;
+use crate::{files, idle, sightings};
 
 /// Under a crowded CPU, one in this many repeats of a wait still gets its own stack.
 const FRESH_STACK_EVERY: u32 = 16;
@@ -27,11 +28,13 @@ fn sched_switch(context: BtfTracePointContext) {
     if let Some(thread) = Thread::of(previous) {
         time_ns = now_ns();
         switch_out(&context, previous, thread, time_ns);
+    } else if previous.host_tid() == 0 {
+        idle::end(next);
     }
     if let Some(thread) = Thread::of(next)
         && frozen_ns() == 0
     {
-        switch_in(next, thread, if time_ns == 0 { now_ns() } else { time_ns });
+        switch_in(previous, next, thread, if time_ns == 0 { now_ns() } else { time_ns });
     }
 }
 
@@ -84,7 +87,7 @@ fn send_run(thread: &Thread, now_ns: u64) {
 }
 
 #[inline(always)]
-fn switch_in(task: Task, thread: &mut Thread, now_ns: u64) {
+fn switch_in(previous: Task, task: Task, thread: &mut Thread, now_ns: u64) {
     if thread.report.ledger.state == RUNNING {
         // Its switch-out was missed, which `check_switches` will count.
         return;
@@ -107,6 +110,9 @@ fn switch_in(task: Task, thread: &mut Thread, now_ns: u64) {
             cpu.stack_due = 1;
         }
     }
+    if runnable_weight_ns != 0 {
+        sightings::send(kind::OCCUPANT, previous, thread.report.key, absence.start_ns, now_ns);
+    }
     let slice_over = close_slice(task, thread, now_ns);
     thread.report.ledger.switch_in(now_ns);
     if slice_over {
@@ -120,6 +126,7 @@ fn close_slice(task: Task, thread: &mut Thread, now_ns: u64) -> bool {
     if now_ns < thread.reported_ns + SLICE_NS {
         return false;
     }
+    thread.submitted_from = 0;
     thread.waits.next_slice(random());
     thread.releases.next_slice(random());
     thread.contentions.next_slice(random());
@@ -159,6 +166,9 @@ fn sched_waking(context: BtfTracePointContext) {
     let release_weight_ns = waker.as_mut().map_or(0, |waker| waker.releases.dials[0].take(charge_ns));
     if release_weight_ns | blocked_weight_ns == 0 {
         return;
+    }
+    if waker.is_none() {
+        sightings::send(kind::STRANGER, task, wakee.report.key, wakee.report.ledger.since_ns, now_ns);
     }
     let (thread, extent) = match &waker {
         Some(waker) => (waker.report.key, Extent::of(task)),
@@ -204,6 +214,9 @@ fn take_due_stack(context: *mut c_void) {
     let extent = if repeats { Extent::none(user_part::REPEATED) } else { Extent::of(task) };
     thread.wait.fingerprint = place;
     thread.repeating = if repeats { magnitude(thread.wait.absence.blocked_ns) } else { 0 };
+    if thread.wait.blocked_weight_ns != 0 {
+        files::send(task, thread.report.key, thread.wait.absence.start_ns, now_ns);
+    }
     cpu.spend(extent.cost(), now_ns);
     thread.waits.spend(extent.cost(), crowded, random());
     thread.last_wait = if send_wait(context, thread, extent, now_ns) { place } else { 0 };
@@ -218,8 +231,7 @@ fn magnitude(duration_ns: u64) -> u64 {
 /// Equal for two waits of one magnitude, at the same instruction and stack depth.
 #[inline(always)]
 fn fingerprint(task: Task, blocked_ns: u64) -> u64 {
-    let registers = task.registers();
-    (registers.ip().rotate_left(32) ^ registers.sp()).wrapping_add(magnitude(blocked_ns) << 20)
+    task.registers().fingerprint().wrapping_add(magnitude(blocked_ns) << 20)
 }
 
 #[inline(always)]

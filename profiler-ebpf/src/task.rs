@@ -1,5 +1,6 @@
 //! Reading the kernel's `task_struct`, at the offsets that the loader found.
 
+use core::ffi::c_void;
 use core::mem::{MaybeUninit, offset_of};
 
 use aya_ebpf::bindings::task_struct;
@@ -30,6 +31,13 @@ pub fn read<T: Copy>(address: u64, bits: u64) -> T {
     }
 }
 
+/// The same in one load, from a pointer whose type the verifier knows.
+#[inline(always)]
+pub fn load<T>(pointer: *const c_void, bits: u64) -> T {
+    // SAFETY: the verifier checks the offset and size against the kernel's BTF.
+    unsafe { pointer.byte_add((bits / 8) as usize).cast::<T>().read_volatile() }
+}
+
 /// Where a `struct pid` keeps its number in the namespace at this level.
 #[inline(always)]
 fn upid(pid: u64, level: u64) -> u64 {
@@ -54,8 +62,7 @@ impl Task {
 
     #[inline(always)]
     fn field<T>(self, bits: u64) -> T {
-        // SAFETY: the verifier checks the offset and size against the kernel's BTF.
-        unsafe { self.0.byte_add((bits / 8) as usize).cast::<T>().read_volatile() }
+        load(self.0.cast(), bits)
     }
 
     #[inline(always)]
@@ -212,9 +219,10 @@ impl SavedRegisters {
         self.word(offset_of!(Registers, si))
     }
 
+    /// Equal for two calls from one instruction, at one depth of the stack.
     #[inline(always)]
-    pub fn ip(self) -> u64 {
-        self.word(offset_of!(Registers, ip))
+    pub fn fingerprint(self) -> u64 {
+        self.word(offset_of!(Registers, ip)).rotate_left(32) ^ self.sp()
     }
 
     #[inline(always)]

@@ -43,6 +43,8 @@ pub struct Thread {
     pub last_wait: u64,
     /// If the last sampled wait went without a stack of its own, its magnitude. Otherwise 0.
     pub repeating: u64,
+    /// A bit for each place from which it has submitted block I/O in this slice.
+    pub submitted_from: u64,
     /// The start of the last wait that a census described.
     pub described_ns: u64,
     /// The kernel's count of its switches when the ledger opened.

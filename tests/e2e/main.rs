@@ -2,13 +2,16 @@
 //! Run them with `cargo xtask e2e`, or in guests with `cargo xtask vm`: they need root, and CPUs 0 and 1.
 
 mod cpu;
+mod disks;
 mod errors;
+mod files;
 mod guest;
 mod host;
 mod irreversible;
 mod launch;
 mod ledger;
 mod locks;
+mod node;
 mod parallel;
 mod report;
 mod stacks;

@@ -1,6 +1,7 @@
 // Known shares of CPU time, and stacks of known shapes.
 #include "common.h"
 
+#include <fcntl.h>
 #include <signal.h>
 
 FRAME static int64_t half(void) { return burn(25 * MS); }
@@ -82,6 +83,30 @@ static void duty(int64_t ms) {
     join(seldom);
 }
 
+// Each read is megabytes of work for the kernel, and next to none for the caller.
+FRAME static void *call_the_kernel(void *deadline_ns) {
+    static char zeroes[4 << 20];
+    int fd = open("/dev/zero", O_RDONLY);
+    pin(1);
+    while (now_ns() < *(int64_t *)deadline_ns) require(read(fd, zeroes, sizeof zeroes) > 0, "read");
+    return NULL;
+}
+
+// 30% of CPU 0 in user code, and all of CPU 1 in the kernel.
+static void loads(int64_t ms) {
+    int64_t deadline_ns = now_ns() + ms * MS, computing_ns = 0;
+    pthread_t caller = start(call_the_kernel, &deadline_ns);
+    pin(0);
+    while (now_ns() < deadline_ns) {
+        int64_t start_ns = now_ns();
+        while (now_ns() < start_ns + 3 * MS) churn(20000);
+        computing_ns += now_ns() - start_ns;
+        nap(7 * MS);
+    }
+    join(caller);
+    fact("computing", computing_ns);
+}
+
 FRAME static void recurse(int depth) {
     volatile char locals[200];
     locals[0] = 0;
@@ -123,6 +148,6 @@ FRAME static void busy(int64_t ms) { fact("busy", burn(ms * MS)); }
 int main(int argc, char **argv) {
     const struct scene scenes[] = {{"shares", shares}, {"periodic", periodic},     {"duty", duty},
                                    {"deep", deep},     {"in-handler", in_handler}, {"no-return", ends_in_call},
-                                   {"busy", busy},     {NULL, NULL}};
+                                   {"busy", busy},     {"loads", loads},     {NULL, NULL}};
     return play(scenes, argc, argv);
 }

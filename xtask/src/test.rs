@@ -56,7 +56,13 @@ pub fn all(sh: &Shell) -> Result<()> {
 pub fn on_host(sh: &Shell, built: &Built, filters: &[String]) -> Result<()> {
     tools::packages(sh, &["sudo", "util-linux", "mount", "sysbench"])?;
     let python = format!("PROFILER_TEST_PYTHON={}", python_tools(sh)?.join("python").display());
-    Ok(tools::as_root(sh)?.arg(python).arg(&built.tests).arg("--test-threads=1").args(filters).run()?)
+    Ok(tools::as_root(sh)?
+        .arg(python)
+        .args(tools::OWN_PID_NAMESPACE)
+        .arg(&built.tests)
+        .arg("--test-threads=1")
+        .args(filters)
+        .run()?)
 }
 
 fn lint(sh: &Shell) -> Result<()> {

@@ -11,6 +11,9 @@ use xshell::{Cmd, Shell, cmd};
 pub const PROBE_RUST: &str = "1.95.0";
 const BPF_LINKER: &str = "0.13.0";
 
+/// A recording names the neighbours in its PID namespace, so tests and benchmarks keep to one of their own.
+pub const OWN_PID_NAMESPACE: [&str; 5] = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"];
+
 /// Where tools are kept between runs. One place for every checkout and user, because the names of the
 /// probes' functions hash the path of the standard library's source.
 const CACHE: &str = "/var/tmp/profiler-tools";

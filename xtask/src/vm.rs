@@ -19,19 +19,29 @@ const TROUBLE: [&str; 5] = ["Kernel panic", "BUG:", "WARNING: CPU", "Oops", "gen
 
 pub fn run(sh: &Shell, built: &Built, only: Option<&str>, filters: &[String]) -> Result<()> {
     tools::qemu(sh)?;
-    tools::packages(sh, &["busybox-static", "cpio", "util-linux"])?;
+    tools::packages(
+        sh,
+        &["busybox-static", "cpio", "util-linux", "xz-utils", "e2fsprogs", "fio", "dmsetup", "sqlite3"],
+    )?;
     let scratch = tempfile::tempdir()?;
-    let initramfs = initramfs(sh, built, filters, scratch.path())?;
+    let root = scratch.path().join("root");
+    fill(sh, built, filters, &root)?;
     for version in KERNELS.into_iter().filter(|&version| only.is_none_or(|only| only == version)) {
-        boot(sh, &kernel(sh, version)?, &initramfs)
-            .with_context(|| format!("the tests failed on Linux {version}"))?;
+        let (kernel, scratch) = (kernel(sh, version)?, scratch.path());
+        cmd!(sh, "cp -r {kernel}/modules {root}").quiet().run()?;
+        let pack = "cd root && chmod -R a+rX . && find . | cpio --quiet --create --format newc --owner 0:0 > ../initramfs";
+        let disks = "for disk in fast slow; do mke2fs -Fq -t ext4 -E lazy_itable_init=0,lazy_journal_init=0 $disk 512M; done";
+        let _inside = sh.push_dir(scratch);
+        cmd!(sh, "sh -ec {disks}").env("PATH", "/usr/sbin:/usr/bin").quiet().ignore_stdout().run()?;
+        cmd!(sh, "sh -ec {pack}").quiet().run()?;
+        boot(sh, &kernel.join("vmlinuz")).with_context(|| format!("the tests failed on Linux {version}"))?;
     }
     Ok(())
 }
 
-/// The newest of Debian's cloud kernels in a series. It is unpacked, never installed.
+/// The newest of Debian's cloud kernels in a series. It is unpacked, never installed: `vmlinuz` and a few `modules`.
 fn kernel(sh: &Shell, version: &str) -> Result<PathBuf> {
-    let image = tools::cache(sh, &format!("vmlinuz-{version}"))?;
+    let image = tools::cache(sh, &format!("linux-{version}"))?;
     if !image.exists() {
         tools::update_package_lists(sh)?;
         let pattern = format!(r"^linux-image-{}\.[0-9].*-cloud-amd64$", version.replace('.', r"\."));
@@ -46,23 +56,31 @@ fn kernel(sh: &Shell, version: &str) -> Result<PathBuf> {
         let scratch = tempfile::tempdir_in(tools::cache(sh, "")?)?;
         let _inside = sh.push_dir(scratch.path());
         cmd!(sh, "apt-get download -qq {package}").ignore_stderr().run()?;
-        cmd!(sh, "sh -c 'dpkg-deb --fsys-tarfile ./*.deb | tar -x ./boot && mv boot/vmlinuz-* $0' {image}")
-            .quiet()
-            .run()?;
+        let unpack = r"dpkg-deb -x ./*.deb all; mkdir -p kept/modules; mv all/boot/vmlinuz-* kept/vmlinuz
+            find all -regex '.*/\(fuse\|dm-mod\|dm-delay\)\.ko.*' -exec mv -t kept/modules {} +
+            find kept -name '*.xz' -exec unxz {} +; mv kept $0";
+        cmd!(sh, "sh -ec {unpack} {image}").quiet().run()?;
     }
     Ok(image)
 }
 
 /// Every program keeps its path, and brings the libraries that it needs.
-fn initramfs(sh: &Shell, built: &Built, filters: &[String], scratch: &Path) -> Result<PathBuf> {
-    let root = scratch.join("root");
+fn fill(sh: &Shell, built: &Built, filters: &[String], root: &Path) -> Result<()> {
     let copy = |file: &Path| {
         let to = root.join(file.strip_prefix("/")?);
-        sh.create_dir(to.parent().unwrap_or(&root))?;
+        sh.create_dir(to.parent().unwrap_or(root))?;
         anyhow::Ok(sh.copy_file(file, to)?)
     };
-    let others =
-        ["/bin/busybox", "/usr/bin/unshare", "/usr/bin/setpriv", "/usr/bin/setsid"].map(PathBuf::from);
+    let others = [
+        "/bin/busybox",
+        "/usr/bin/unshare",
+        "/usr/bin/setpriv",
+        "/usr/bin/setsid",
+        "/usr/bin/fio",
+        "/usr/bin/sqlite3",
+        "/usr/sbin/dmsetup",
+    ]
+    .map(PathBuf::from);
     for program in sh.read_dir(&built.workloads)?.iter().chain([&built.profiler, &built.tests]).chain(&others)
     {
         copy(program)?;
@@ -74,19 +92,11 @@ fn initramfs(sh: &Shell, built: &Built, filters: &[String], scratch: &Path) -> R
     }
     sh.copy_file("xtask/guest-init.sh", root.join("init"))?;
     sh.write_file(root.join("tests"), built.tests.as_os_str().as_encoded_bytes())?;
-    sh.write_file(root.join("filters"), filters.join(" "))?;
-    let archive = scratch.join("initramfs");
-    let _inside = sh.push_dir(&root);
-    cmd!(
-        sh,
-        "sh -c 'chmod -R a+rX . && find . | cpio --quiet --create --format newc --owner 0:0 > $0' {archive}"
-    )
-    .quiet()
-    .run()?;
-    Ok(archive)
+    Ok(sh.write_file(root.join("filters"), filters.join(" "))?)
 }
 
-fn boot(sh: &Shell, kernel: &Path, initramfs: &Path) -> Result<()> {
+/// The working directory has `initramfs` and the disks.
+fn boot(sh: &Shell, kernel: &Path) -> Result<()> {
     // The emulated CPUs share the host's clock, so the guest may trust it.
     let options = "console=ttyS0 quiet loglevel=5 panic=-1 mitigations=off tsc=reliable";
     let qemu = cmd!(
@@ -94,7 +104,10 @@ fn boot(sh: &Shell, kernel: &Path, initramfs: &Path) -> Result<()> {
         "timeout --foreground {TIME_LIMIT} qemu-system-x86_64 -accel tcg -smp 2 -m 3G -nic none -no-reboot"
     )
     .args(["-display", "none", "-serial", "stdio", "-append", options])
-    .args([Path::new("-kernel"), kernel, Path::new("-initrd"), initramfs]);
+    .args(["-initrd", "initramfs", "-kernel"]).arg(kernel)
+        .args(["-drive", "file=fast,id=fast,if=none,format=raw,cache=unsafe", "-device", "nvme,drive=fast,serial=fast"])
+        .args(["-drive", "file=slow,id=slow,if=none,format=raw,cache=unsafe,throttling.iops-total=50,throttling.bps-total=20000000"])
+        .args(["-device", "nvme,drive=slow,serial=slow"]);
     eprintln!("Booting {}", kernel.display());
     let mut qemu = Command::from(qemu).stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
     let (mut passed, mut trouble) = (false, None);

@@ -56,6 +56,13 @@ impl Filter {
             && any(&self.ranks, |&rank| rank == thread.rank)
     }
 
+    /// For a process that was not recorded, of which only this is known.
+    pub(super) fn keeps_stranger(&self, pid: i32, name: &str) -> bool {
+        any(&self.processes, |wanted| is_task(wanted, pid, name))
+            && self.threads.is_empty()
+            && self.ranks.is_empty()
+    }
+
     pub(super) fn keeps_module(&self, frame: &Frame) -> bool {
         any(&self.modules, |wanted| is_module(wanted, frame))
     }

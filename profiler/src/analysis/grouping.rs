@@ -52,7 +52,17 @@ impl Grouping {
             (finest(GroupBy::Process..=GroupBy::Thread), finest(GroupBy::Module..=GroupBy::Line));
         let by_cpu = query.group_by.contains(&GroupBy::Cpu);
         match (query.view, query.group_by.iter().max()) {
-            (View::Summary | View::Locks | View::Holders | View::WaitGraph, Some(_)) => {
+            (
+                View::Summary
+                | View::Locks
+                | View::Holders
+                | View::WaitGraph
+                | View::Io
+                | View::Files
+                | View::System
+                | View::Power,
+                Some(_),
+            ) => {
                 bail!(
                     "the {} view cannot be grouped. These can: hotspots, top-down, bottom-up, threads, waits, concurrency",
                     name_of(&query.view)

@@ -3,14 +3,19 @@
 
 mod concurrency;
 mod deadlocks;
+mod files;
 mod filter;
 mod grouping;
 mod hotspots;
+mod interference;
+mod io;
 mod levels;
 mod library;
 mod locks;
+mod readings;
 mod source;
 mod summary;
+mod system;
 mod table;
 mod tally;
 mod threads;
@@ -57,6 +62,14 @@ pub enum View {
     Concurrency,
     /// Who waits for whom, and the root causes
     WaitGraph,
+    /// Block I/O by process and device, and the slowest requests
+    Io,
+    /// Waiting by file, pipe or socket
+    Files,
+    /// The node's CPUs, memory, disks and processes, and who kept the target from a CPU
+    System,
+    /// Sleep states, frequencies, energy, and what wakes idle CPUs
+    Power,
     /// What each thread is doing, for `profiler why`.
     #[value(skip)]
     Why,
@@ -130,6 +143,10 @@ pub fn analyse(directories: &[PathBuf], query: &Query) -> Result<Analysis> {
             tables(folded(fold, &mut run)?.finish(!query.group_by.is_empty()))
         }
         View::WaitGraph => tables(folded(wait_graph::WaitGraph::default(), &mut run)?.finish()),
+        View::Io => tables(folded(io::BlockIo::default(), &mut run)?.finish()),
+        View::Files => tables(folded(files::Files::default(), &mut run)?.finish().into()),
+        View::System => tables(system::system(&folded(interference::Interference::default(), &mut run)?)),
+        View::Power => tables(system::power(&folded(readings::Readings::default(), &mut run)?)),
         View::Why => folded(Why::default(), &mut run).map(|why| (why.page(), Form::Why(why)))?,
     };
     page.truncate(limit);

@@ -115,6 +115,15 @@ impl<'a> Source<'a> {
         self.within_range(0..self.stored.run.duration_ns)
     }
 
+    pub fn overlaps(&self, span: Range<i64>) -> bool {
+        span.start < self.window.end && span.end > self.window.start
+    }
+
+    /// The part of an amount that falls in the time range, if it is spread evenly over a span.
+    pub fn clip(&self, amount: i64, span: Range<i64>) -> i64 {
+        clip(amount, span, &self.window)
+    }
+
     pub fn within_range(&self, span: Range<i64>) -> i64 {
         clip(span.end - span.start, span, &self.window)
     }

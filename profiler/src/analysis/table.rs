@@ -1,6 +1,9 @@
 //! What a view yields: rows of typed cells, ready for any format.
 
+use super::tally::Tally;
 use crate::model::Text;
+
+const STACKS_KEPT: usize = 5;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Cell {
@@ -9,6 +12,7 @@ pub enum Cell {
     Number(i64),
     Count(i64),
     Duration(i64),
+    Bytes(i64),
     /// A part, and the whole.
     Share(i64, i64),
     /// A quotient. With nothing to divide by, it is unbounded.
@@ -22,6 +26,19 @@ pub enum Cell {
     Stack(Vec<Text>),
     /// A row's depth in a tree.
     Depth(usize),
+}
+
+impl Cell {
+    pub(super) fn top_stacks(stacks: &Tally<Vec<Text>>) -> Self {
+        Self::Stacks(
+            stacks
+                .ranked()
+                .into_iter()
+                .take(STACKS_KEPT)
+                .map(|(stack, time_ns)| (time_ns, stack.clone()))
+                .collect(),
+        )
+    }
 }
 
 impl From<&str> for Cell {
@@ -47,6 +64,17 @@ impl Column {
         keys_and_headings.iter().map(|(key, heading)| Self::shown(key, heading)).collect()
     }
 
+    /// From words: `key=Heading` for a column that is shown, with `_` for a space in its heading, or a bare `key`.
+    pub fn parse(words: &str) -> Vec<Self> {
+        let column = |word: &str| {
+            word.split_once('=').map_or_else(
+                || Self::hidden(word),
+                |(key, heading)| Self::shown(key, &heading.replace('_', " ")),
+            )
+        };
+        words.split_whitespace().map(column).collect()
+    }
+
     pub fn hidden(key: &str) -> Self {
         Self { key: key.to_owned(), heading: None }
     }
@@ -64,6 +92,10 @@ pub struct Table {
 }
 
 impl Table {
+    pub fn new(title: &str, columns: Vec<Column>, rows: impl IntoIterator<Item = Vec<Cell>>) -> Self {
+        Self { title: title.to_owned(), columns, rows: rows.into_iter().collect(), omitted: 0 }
+    }
+
     /// A row's cells that belong in JSON and CSV, with their keys.
     pub fn keyed<'a>(&'a self, row: &'a [Cell]) -> impl Iterator<Item = (&'a str, &'a Cell)> {
         self.columns.iter().map(|column| column.key.as_str()).zip(row).filter(|(key, _)| !key.is_empty())

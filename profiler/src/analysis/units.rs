@@ -14,6 +14,16 @@ pub fn duration(ns: i64) -> String {
     }
 }
 
+/// In powers of 1,024, to three significant digits or more.
+pub fn bytes(amount: i64) -> String {
+    let power = (amount.max(1).ilog2() / 10).min(4);
+    let (value, unit) =
+        (amount as f64 / 1024f64.powi(power as i32), ["B", "KiB", "MiB", "GiB", "TiB"][power as usize]);
+    let decimals =
+        if value.fract() == 0.0 { 0 } else { usize::from(value < 9.995) + usize::from(value < 99.95) };
+    if amount == 0 { "0".to_owned() } else { format!("{value:.decimals$} {unit}") }
+}
+
 pub fn percent(part: i64, whole: i64) -> f64 {
     if whole > 0 { 100.0 * part as f64 / whole as f64 } else { 0.0 }
 }
@@ -68,6 +78,7 @@ mod tests {
 
     #[test]
     fn counts_and_shares_read_naturally() {
+        assert_eq!([0, 512, 4096, 1_500_000].map(bytes), ["0", "512 B", "4 KiB", "1.43 MiB"]);
         assert_eq!([count(1, "thread"), count(1_002_003, "process")], ["1 thread", "1,002,003 processes"]);
         assert_eq!(
             [0, 1, 500, 999, 1000].map(|part| share(part, 1000)),

@@ -15,7 +15,7 @@ use super::source::{Source, stretched};
 use super::tally::Tally;
 use super::units::duration;
 use super::{Cell, Column, Fold, Page, Table};
-use crate::model::{LockKind, Sample, StackId, State, Text, Thread, ThreadId, Wait, Waker};
+use crate::model::{FileKind, LockKind, Sample, StackId, State, Text, Thread, ThreadId, Wait, Waker};
 
 /// A wait is looked at once in this long, but not more often than [`MAX_INSTANTS`].
 const INSTANT_NS: i64 = 2_000_000;
@@ -81,7 +81,7 @@ fn cause(wait: &Wait) -> Cause {
         (_, Waker::Thread) => Cause::Thread(wait.waker_thread_id),
         _ if wait.owner_thread_id != ThreadId::NONE => Cause::Thread(wait.owner_thread_id),
         // A kernel worker often finishes what the disk's interrupt began.
-        (State::Disk | State::Sync, _) => Cause::Other(Waker::Disk),
+        (State::Disk | State::Sync, _) if !wait.is_on_remote_file() => Cause::Other(Waker::Disk),
         (State::Sleep, Waker::Unknown) => Cause::Other(Waker::Timer),
         (_, waker) => Cause::Other(waker),
     }
@@ -93,6 +93,7 @@ fn class(wait: &Wait, thread: &Thread, cause: Cause, nothing_runs: bool) -> Clas
         _ if wait.lock_kind.has_holder() => Class::Lock,
         (State::Kernel | State::PageFault, Cause::Thread(_)) => Class::Lock,
         _ if wait.lock_kind == LockKind::Join => Class::Idle,
+        _ if wait.file_kind == FileKind::File => Class::Work,
         (State::Child | State::Signal | State::Idle, _) => Class::Idle,
         (State::Futex | State::Poll, _) if is_most_of_its_life => Class::Idle,
         (_, Cause::Thread(_) | Cause::Cpu | Cause::Other(Waker::Disk))

@@ -3,7 +3,8 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl};
+use iced_x86::{Decoder, DecoderOptions, FlowControl, InstructionInfoFactory, Register};
+use profiler_common::arch::Registers;
 
 use super::Binary;
 use super::imports::Imports;
@@ -18,6 +19,27 @@ pub fn ends_in_call(bytes: &[u8]) -> bool {
         start + instruction.len() == bytes.len()
             && matches!(instruction.flow_control(), FlowControl::Call | FlowControl::IndirectCall)
     })
+}
+
+pub const MAX_INSTRUCTION_BYTES: u64 = 15;
+
+/// The addresses that the instruction at the start of `bytes` reads or writes, apart from the stack.
+pub fn accesses(bytes: &[u8], registers: &Registers) -> Vec<u64> {
+    let instruction = Decoder::with_ip(64, bytes, registers.ip, DecoderOptions::NONE).decode();
+    let r = registers;
+    let general = [
+        r.ax, r.cx, r.dx, r.bx, r.sp, r.bp, r.si, r.di, r.r8, r.r9, r.r10, r.r11, r.r12, r.r13, r.r14, r.r15,
+    ];
+    let value = |register: Register, _, _| match register {
+        Register::DS | Register::ES | Register::CS => Some(0),
+        _ => general.get((register as usize).checked_sub(Register::RAX as usize)?).copied(),
+    };
+    InstructionInfoFactory::new()
+        .info(&instruction)
+        .used_memory()
+        .iter()
+        .filter_map(|memory| memory.virtual_address(0, value))
+        .collect()
 }
 
 /// Longer functions are not searched for their tail calls.

@@ -3,6 +3,7 @@
 use profiler_common::wire::{Capture, Glimpse, Header, Report, kind};
 
 use super::event::{Event, RawStack, take};
+use super::node::MAX_PROCESSES;
 use crate::kernel::patience::within_reason;
 use crate::kernel::{clock, proc};
 
@@ -14,6 +15,8 @@ pub struct Tally {
     pub threads: u64,
     pub adopted: u64,
     pub sleepers: u64,
+    /// Some of the processes.
+    pub pids: Vec<u32>,
 }
 
 pub fn parse(mut output: &[u8]) -> (Vec<(u64, Event)>, Tally) {
@@ -27,7 +30,14 @@ pub fn parse(mut output: &[u8]) -> (Vec<(u64, Event)>, Tally) {
         {
             ids = (report.pid, report.tid);
             tally.threads += 1;
+            if report.pid == report.tid && tally.pids.len() < MAX_PROCESSES {
+                tally.pids.push(report.pid);
+            }
             events.push((header.time_ns, Event::Glimpse(Box::new((glimpse, report)))));
+        } else if header.kind == kind::FILE
+            && let Some(file) = take(&mut output)
+        {
+            events.push((header.time_ns, Event::File(Box::new(file))));
         } else if let Some(capture) = take::<Capture>(&mut output) {
             sleepers.push((ids, capture));
         } else {

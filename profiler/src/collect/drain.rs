@@ -191,7 +191,7 @@ impl Decoder {
     /// Returns the record's time.
     fn record(&mut self, mut bytes: &[u8]) -> Option<u64> {
         let whole = bytes;
-        let Header { kind, cpu, time_ns } = take(&mut bytes)?;
+        let Header { kind, time_ns, .. } = take(&mut bytes)?;
         let event = match kind {
             kind::SAMPLE => self.stack(whole, Loss::Samples, |stack, period_ns| Event::Sample {
                 weight_ns: period_ns * stack.capture.occasion.periods / ONE_PERIOD,
@@ -203,7 +203,12 @@ impl Decoder {
             kind::RUN => {
                 take(&mut { whole }).map(|Run { thread, start_ns, .. }| Event::Run { thread, start_ns })?
             }
-            kind::OUTSIDE => Event::Outside { cpu, weight_ns: self.period_ns },
+            kind::SUBMISSION => self.stack(whole, Loss::Sightings, |stack, _| Event::Submission(stack))?,
+            kind::TICK | kind::OCCUPANT | kind::STRANGER | kind::IDLE_END => {
+                Event::Sighting(Box::new(take(&mut { whole })?), self.period_ns)
+            }
+            kind::FILE => Event::File(Box::new(take(&mut { whole })?)),
+            kind::SLOW_REQUEST => Event::SlowRequest(Box::new(take(&mut { whole })?)),
             kind::MOVED => {
                 self.moved.notify_one();
                 return Some(time_ns);

@@ -4,8 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytemuck::Pod;
-use profiler_common::wire::{Capture, Glimpse, Report, ThreadKey};
+use profiler_common::block::{Account, Slow, Totals};
+use profiler_common::wire::{Capture, File, Glimpse, Report, Sighting, ThreadKey};
 
+use crate::kernel::meters::Meter;
 use crate::kernel::proc::Mapping;
 use crate::model::Loss;
 
@@ -36,10 +38,19 @@ pub enum Event {
     },
     /// A wait in progress. Its time is when the bytes had been read.
     Sleeper(Box<RawStack>),
-    /// A sample of a task beyond our PID namespace.
-    Outside {
-        cpu: u32,
-        weight_ns: u64,
+    Submission(Box<RawStack>),
+    /// With the sampling period of the moment.
+    Sighting(Box<Sighting>, u64),
+    File(Box<File>),
+    SlowRequest(Box<Slow>),
+    /// What the node's meters have done since `from_ns`.
+    Measured {
+        from_ns: u64,
+        values: Vec<(Meter, u64)>,
+    },
+    Io {
+        from_ns: u64,
+        accounts: Vec<(Account, Totals)>,
     },
     Mapped {
         pid: u32,

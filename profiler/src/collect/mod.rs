@@ -3,6 +3,7 @@
 mod census;
 mod drain;
 mod event;
+mod node;
 mod pace;
 mod probes;
 
@@ -17,6 +18,7 @@ use tokio::sync::Notify;
 
 use self::drain::Drain;
 pub use self::event::{Batch, Event, RawStack};
+use self::node::Node;
 use self::pace::Pace;
 use self::probes::Probes;
 use crate::kernel::{clock, cpus, support};
@@ -25,6 +27,7 @@ use crate::model::{Loss, Settings, Target};
 /// Things that can be unavailable.
 pub const WAIT_STACKS: &str = "wait stacks";
 pub const KERNEL_LOCKS: &str = "kernel locks";
+pub const BLOCK_IO: &str = "block I/O";
 pub const KERNEL_NAMES: &str = "kernel names";
 
 /// How long the last census waits for threads that have been reaped but have yet to leave their CPU.
@@ -36,6 +39,9 @@ const MAX_ADOPTION_ROUNDS: usize = 32;
 pub struct Collection {
     probes: Probes,
     drain: Drain,
+    node: Node,
+    /// Some of the target's processes.
+    pids: Vec<u32>,
     /// The moment from which times count, by the probes' clock and by the wall.
     pub origin: (u64, SystemTime),
     pub cpus: Vec<u32>,
@@ -53,8 +59,13 @@ impl Collection {
         let (sender, batches) = mpsc::channel();
         let moved = Arc::new(Notify::new());
         let drain = Drain::start(probes.take_outputs()?, pace, &cpus, sender, moved.clone())?;
+        let (mut node, pids) = (
+            Node::new(&cpus),
+            Vec::from_iter(if let Target::Command { pid, .. } = target { Some(*pid) } else { None }),
+        );
+        node.measure(&mut probes, &pids, false)?;
         let origin = (clock::now_ns(), SystemTime::now());
-        let mut collection = Self { probes, drain, origin, cpus, settings, moved };
+        let mut collection = Self { probes, drain, node, pids, origin, cpus, settings, moved };
         collection.probes.open_gate(origin.0)?;
         if !matches!(target, Target::Command { .. }) {
             collection.adopt()?;
@@ -72,12 +83,19 @@ impl Collection {
         let errors = [
             (WAIT_STACKS, self.probes.wait_hook.as_ref().err()),
             (KERNEL_LOCKS, self.probes.kernel_locks.as_ref().err()),
+            (BLOCK_IO, self.probes.block_io.as_ref().err()),
             (KERNEL_NAMES, names.as_ref().err()),
         ];
         errors
             .into_iter()
             .filter_map(|(what, error)| Some((what.to_owned(), format!("{:#}", error?))))
             .collect()
+    }
+
+    /// Reads the node's meters.
+    pub fn measure(&mut self, is_last: bool) -> Result<()> {
+        self.drain.add(self.node.measure(&mut self.probes, &self.pids, is_last)?);
+        Ok(())
     }
 
     /// Brings the set of target threads up to date.
@@ -112,6 +130,7 @@ impl Collection {
             self.census()?;
         }
         let end_ns = self.probes.freeze()?;
+        self.measure(true)?;
         let deadline = Instant::now() + EXIT_PATIENCE;
         while self.census()?.threads < self.live_threads()? && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(1));
@@ -124,6 +143,7 @@ impl Collection {
     fn census(&mut self) -> Result<census::Tally> {
         let (events, tally) = census::parse(&self.probes.run_census()?);
         self.drain.add(events);
+        self.pids.clone_from(&tally.pids);
         Ok(tally)
     }
 
@@ -135,6 +155,8 @@ impl Collection {
             (Loss::Activity, Counter::LostRuns),
             (Loss::Contentions, Counter::LostKernelLocks),
             (Loss::Holders, Counter::UnqueuedWaits),
+            (Loss::Requests, Counter::LostRequests),
+            (Loss::Sightings, Counter::LostSightings),
             (Loss::Reports, Counter::LostReports),
             (Loss::Threads, Counter::LostThreads),
             (Loss::WakeUps, Counter::MissedWakeUps),

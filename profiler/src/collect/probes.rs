@@ -9,16 +9,21 @@ use aya::maps::{Array, HashMap, Map, MapData, PerCpuArray, RingBuf};
 use aya::programs::{Iter, PerfEvent, Program, ProgramError, ProgramFd};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
+use profiler_common::block::{Account, Totals};
 use profiler_common::config::{Config, Control, Layout, scope};
 use profiler_common::grid;
-use profiler_common::wire::Counter;
+use profiler_common::wire::{Counter, Sleep};
 
 use crate::kernel::btf::Btf;
 use crate::kernel::symbols::SYMBOLS;
-use crate::kernel::{calls, cgroup, clock, proc, support};
+use crate::kernel::{calls, cgroup, clock, meters, proc, support};
 use crate::model::Target;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../probes/x86_64.o");
+
+/// aya reads maps into plain arrays.
+type AccountWords = [u64; size_of::<Account>() / 8];
+pub type TotalsWords = [u64; size_of::<Totals>() / 8];
 
 /// Where older kernels take the stacks of waits.
 const SWITCH_FUNCTION: &str = "finish_task_switch";
@@ -44,6 +49,9 @@ pub struct Probes {
     /// The hook that takes the stacks of waits. Without one, waits are still counted.
     pub wait_hook: Result<String>,
     pub kernel_locks: Result<()>,
+    pub block_io: Result<()>,
+    /// Whether the probes, rather than a driver, time the CPUs' sleep.
+    times_sleep: bool,
     origin_ns: u64,
 }
 
@@ -63,6 +71,7 @@ impl Probes {
             pid_namespace: proc::pid_namespace()?,
             grid_shift: grid::shift_for(cpus),
             call_reasons: calls::reasons(),
+            call_files: calls::files(),
             ..bytemuck::Zeroable::zeroed()
         };
         let chosen = aim(&mut config, target)?;
@@ -82,8 +91,15 @@ impl Probes {
             .map_max_entries("CHOSEN", chosen.len().max(1) as u32)
             .load(OBJECT)
             .context("the kernel refused the probes' maps. `profiler doctor` checks the usual causes")?;
-        let mut probes =
-            Self { ebpf, logger: None, wait_hook: Ok(String::new()), kernel_locks: Ok(()), origin_ns: 0 };
+        let mut probes = Self {
+            ebpf,
+            logger: None,
+            wait_hook: Ok(String::new()),
+            kernel_locks: Ok(()),
+            block_io: Ok(()),
+            times_sleep: !meters::has_idle_driver(),
+            origin_ns: 0,
+        };
         for pid in chosen {
             probes.chosen()?.insert(pid, 1, 0)?;
         }
@@ -98,16 +114,18 @@ impl Probes {
     fn attach(&mut self, btf: &Btf, types: &aya::Btf, scope: u32) -> Result<()> {
         let wait_hook = if btf.has_tracepoint("sched_exit_tp") { "sched_exit_tp" } else { SWITCH_FUNCTION };
         let has_kernel_locks = btf.has_tracepoint("contention_begin");
+        let times_sleep = self.times_sleep;
         let is_wanted = |name: &str| match name {
             "sched_exit_tp" | SWITCH_FUNCTION => name == wait_hook,
             "contention_begin" | "contention_end" => has_kernel_locks,
+            "cpu_idle" => times_sleep,
             "cgroup_attach_task" => scope == scope::CGROUP,
             _ => true,
         };
         let outcomes: Vec<_> = thread::scope(|threads| {
             let programs = self.ebpf.programs_mut().filter(|(name, _)| is_wanted(name));
             let started: Vec<_> = programs
-                .map(|(name, program)| (name, threads.spawn(move || start(name, program, types))))
+                .map(|(name, program)| (name, threads.spawn(move || start(name, program, btf, types))))
                 .collect();
             started
                 .into_iter()
@@ -123,6 +141,13 @@ impl Probes {
         for (name, outcome) in outcomes {
             match name {
                 "sched_exit_tp" => self.wait_hook = outcome,
+                "cpu_idle" => self.times_sleep = outcome.is_ok(),
+                _ if name.starts_with("block_") || name.starts_with("writeback_") => {
+                    outcome
+                        .map(drop)
+                        .with_context(|| format!("the kernel refused the probe {name}"))
+                        .unwrap_or_else(|error| self.block_io = Err(error));
+                }
                 SWITCH_FUNCTION => {
                     let lacks = "this kernel has neither sched_exit_tp (Linux 6.16) nor a kprobe on finish_task_switch (CONFIG_KPROBES)";
                     self.wait_hook = outcome.context(lacks);
@@ -196,6 +221,17 @@ impl Probes {
         Ok(counts.get(&(counter as u32), 0)?.iter().sum())
     }
 
+    /// By CPU. Empty if a driver has them.
+    pub fn sleeps(&mut self) -> Result<Vec<Sleep>> {
+        let wanted = if self.times_sleep { usize::MAX } else { 0 };
+        let sleeps = PerCpuArray::<_, [u64; 3]>::try_from(self.map("SLEEPS")?)?.get(&0, 0)?;
+        Ok(sleeps.iter().take(wanted).map(|&words| bytemuck::cast(words)).collect())
+    }
+
+    pub fn accounts(&mut self) -> Result<HashMap<&mut MapData, AccountWords, TotalsWords>> {
+        Ok(self.map("ACCOUNTS")?.try_into()?)
+    }
+
     pub fn run_census(&mut self) -> Result<Vec<u8>> {
         let link = self.with_program("census", |program: &mut Iter| {
             let id = program.attach()?;
@@ -208,9 +244,14 @@ impl Probes {
 }
 
 /// Loads a program and, if it has a hook of its own, attaches it. Returns the hook's name.
-fn start(name: &str, program: &mut Program, types: &aya::Btf) -> Result<String> {
+fn start(name: &str, program: &mut Program, btf: &Btf, types: &aya::Btf) -> Result<String> {
     match program {
-        Program::BtfTracePoint(program) => _ = program.load(name, types).and_then(|()| program.attach())?,
+        Program::BtfTracePoint(program) => {
+            // Before Linux 5.16, that hook was about pages.
+            let is_older = name == "writeback_dirty_folio" && !btf.has_tracepoint(name);
+            program.load(if is_older { "writeback_dirty_page" } else { name }, types)?;
+            program.attach()?;
+        }
         Program::Iter(program) => program.load("task", types)?,
         Program::PerfEvent(program) => program.load()?,
         Program::KProbe(program) => {

@@ -1,6 +1,6 @@
 //! What it means to block in each system call.
 
-use profiler_common::config::CALLS;
+use profiler_common::config::{CALLS, argument};
 use profiler_common::state::State;
 use syscalls::Sysno;
 
@@ -34,16 +34,40 @@ fn reason(call: Sysno) -> State {
     }
 }
 
-/// The descriptor that a call waits on, or nothing.
-pub fn object(call: Sysno, argument: u64) -> String {
+/// The table of how each call names its file.
+pub fn files() -> [u8; CALLS] {
+    std::array::from_fn(|number| Sysno::new(number).map_or(argument::NONE, file_argument))
+}
+
+fn file_argument(call: Sysno) -> u8 {
     use Sysno::*;
     match (call, reason(call)) {
-        (msgrcv | msgsnd | sync | msync | io_getevents | io_pgetevents, _) => String::new(),
-        (epoll_wait | epoll_pwait | epoll_pwait2, _)
-        | (_, State::Read | State::Write | State::Network | State::Sync | State::FileLock | State::AsyncIo) =>
-        {
-            format!("fd {}", argument as i32)
+        (msgrcv | msgsnd | sync | msync, _) => argument::NONE,
+        (
+            fstat | fstatfs | ftruncate | fallocate | fchmod | fchown | lseek | ioctl | readahead | fadvise64,
+            _,
+        )
+        | (_, State::Read | State::Write | State::Network | State::Sync | State::FileLock) => {
+            argument::DESCRIPTOR
         }
-        _ => String::new(),
+        (
+            open | creat | stat | lstat | statfs | access | truncate | rename | mkdir | rmdir | unlink
+            | readlink | chdir | chmod,
+            _,
+        ) => argument::FIRST_PATH,
+        (
+            openat | openat2 | newfstatat | statx | faccessat | faccessat2 | renameat | renameat2 | mkdirat
+            | unlinkat | readlinkat,
+            _,
+        ) => argument::SECOND_PATH,
+        _ => argument::NONE,
     }
+}
+
+/// The descriptor that a call waits on, or nothing.
+pub fn object(call: Sysno, first_argument: u64) -> String {
+    use Sysno::*;
+    let takes_descriptor = file_argument(call) == argument::DESCRIPTOR
+        || matches!(call, epoll_wait | epoll_pwait | epoll_pwait2 | io_uring_enter);
+    if takes_descriptor { format!("fd {}", first_argument as i32) } else { String::new() }
 }

@@ -7,6 +7,7 @@ pub mod child;
 pub mod clock;
 pub mod cpus;
 pub mod identity;
+pub mod meters;
 pub mod patience;
 pub mod perf;
 pub mod proc;

@@ -35,6 +35,33 @@ pub enum Notice {
     Throttled,
 }
 
+/// Opens a software event on everything that one CPU runs.
+fn open(mut attr: perf_event_attr, cpu: u32) -> io::Result<File> {
+    (attr.size, attr.type_) = (size_of::<perf_event_attr>() as u32, sys::PERF_TYPE_SOFTWARE);
+    let flags = sys::PERF_FLAG_FD_CLOEXEC.into();
+    // SAFETY: `attr` is valid, and the new descriptor is ours.
+    Ok(unsafe { File::from_raw_fd(Errno::result(perf_event_open(&mut attr, -1, cpu as i32, -1, flags))?) })
+}
+
+fn read_count(mut event: &File) -> u64 {
+    let mut count = [0; 8];
+    event.read_exact(&mut count).map_or(0, |()| u64::from_ne_bytes(count))
+}
+
+/// Counts the tasks that move between CPUs.
+pub struct Migrations(Vec<File>);
+
+impl Migrations {
+    pub fn open(cpus: &[u32]) -> io::Result<Self> {
+        let attr = perf_event_attr { config: sys::PERF_COUNT_SW_CPU_MIGRATIONS.into(), ..Default::default() };
+        cpus.iter().map(|&cpu| open(attr, cpu)).collect::<io::Result<_>>().map(Self)
+    }
+
+    pub fn total(&self) -> u64 {
+        self.0.iter().map(read_count).sum()
+    }
+}
+
 pub struct Timer {
     event: File,
     ring: MmapRaw,
@@ -43,9 +70,7 @@ pub struct Timer {
 
 impl Timer {
     pub fn open(cpu: u32, period_ns: u64, program: BorrowedFd) -> io::Result<Self> {
-        let mut attr = perf_event_attr { size: size_of::<perf_event_attr>() as u32, ..Default::default() };
-        attr.type_ = sys::PERF_TYPE_SOFTWARE;
-        attr.config = sys::PERF_COUNT_SW_CPU_CLOCK.into();
+        let mut attr = perf_event_attr { config: sys::PERF_COUNT_SW_CPU_CLOCK.into(), ..Default::default() };
         attr.sample_period = period_ns;
         attr.sample_type = sys::PERF_SAMPLE_TIME.into();
         attr.clockid = libc::CLOCK_MONOTONIC;
@@ -63,11 +88,7 @@ impl Timer {
         ] {
             set(&mut attr, 1);
         }
-        // SAFETY: `attr` is valid, and the new descriptor is ours.
-        let event = unsafe {
-            let flags = sys::PERF_FLAG_FD_CLOEXEC.into();
-            File::from_raw_fd(Errno::result(perf_event_open(&mut attr, -1, cpu as i32, -1, flags))?)
-        };
+        let event = open(attr, cpu)?;
         // SAFETY: both descriptors are open.
         Errno::result(unsafe {
             perf_event_open_sys::ioctls::SET_BPF(event.as_raw_fd(), program.as_raw_fd() as u32)
@@ -84,8 +105,7 @@ impl Timer {
 
     /// Whether it has counted since the last call. It stops for good when its CPU goes offline.
     pub fn is_ticking(&mut self) -> bool {
-        let mut count = [0; 8];
-        let count_ns = self.event.read_exact(&mut count).map_or(0, |()| u64::from_ne_bytes(count));
+        let count_ns = read_count(&self.event);
         count_ns > std::mem::replace(&mut self.last_count_ns, count_ns)
     }
 

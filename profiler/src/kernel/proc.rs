@@ -65,6 +65,10 @@ pub fn mappings(tid: u32) -> Vec<Mapping> {
     mappings_with(tid, 'x').unwrap_or_default()
 }
 
+pub fn readable_mappings(tid: u32) -> Vec<Mapping> {
+    mappings_with(tid, 'r').unwrap_or_default()
+}
+
 /// The mapping around an address, if it is one that processes can share. `None` if the thread has gone.
 pub fn shared_mapping(tid: u32, address: u64) -> Option<Option<Mapping>> {
     let mut shared = mappings_with(tid, 's')?.into_iter();

@@ -8,7 +8,7 @@ use arrow::array::{
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Field, FieldRef, Int32Type, Int64Type};
 
-use super::{Ending, LockKind, State, Waker};
+use super::{Ending, FileKind, LockKind, Operation, State, Waker};
 
 pub type Text = Arc<str>;
 
@@ -122,6 +122,8 @@ text!(Text, |text| &**text, |text| text.into());
 text!(State, |state| state.name(), |name| State::from_name(name).unwrap_or(State::Other));
 text!(Ending, |ending| ending.name(), Ending::from_name);
 text!(LockKind, |kind| kind.name(), LockKind::from_name);
+text!(FileKind, |kind| kind.name(), FileKind::from_name);
+text!(Operation, |operation| operation.name(), Operation::from_name);
 text!(Waker, |waker| waker.name(), Waker::from_name);
 
 fn element<T: Column>() -> FieldRef {

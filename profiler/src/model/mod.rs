@@ -2,6 +2,7 @@
 
 mod column;
 mod locks;
+mod node;
 #[cfg(test)]
 mod reference;
 mod run;
@@ -12,6 +13,7 @@ pub use profiler_common::state::State;
 
 pub use self::column::{FrameId, LockId, ProcessId, StackId, Text, ThreadId};
 pub use self::locks::*;
+pub use self::node::*;
 pub use self::run::{Cost, FORMAT, Loss, Run, Settings, Target};
 pub use self::table::{ColumnInfo, RECORDING, Row};
 pub use self::tables::*;
@@ -46,6 +48,9 @@ pub struct Part {
     pub locks: Rows<Lock>,
     pub releases: Rows<Release>,
     pub contentions: Rows<Contention>,
+    pub io: Rows<Io>,
+    pub requests: Rows<Request>,
+    pub system: Rows<Reading>,
 }
 
 /// What debug data adds to the frames that were written without it.

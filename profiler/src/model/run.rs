@@ -83,6 +83,8 @@ vocabulary! {
         Activity = "activity", "Rows of `activity` that it had no room for.";
         Contentions = "contentions", "Sampled waits on kernel locks that it had no room for.";
         Holders = "holders", "Waits that found no room in the probes' table of locks. No holder is charged for them.";
+        Requests = "requests", "Block requests whose owner found no room in the probes' table.";
+        Sightings = "sightings", "Notes of tasks outside the target that the collector had no room for.";
         Reports = "ledger-reports", "Ledger reports that it had no room for. The thread's next one makes up for it.";
         Threads = "threads", "Times that the kernel had no storage for a new thread. A checkpoint adopts it if it lives that long.";
         Switches = "switches", "Context switches that the kernel counted and the probes did not see.";

@@ -2,7 +2,9 @@
 
 use super::column::Column;
 use super::table::{table, vocabulary};
-use super::{ColumnInfo, FrameId, LockId, LockKind, ProcessId, Row, StackId, State, Text, ThreadId};
+use super::{
+    ColumnInfo, FileKind, FrameId, LockId, LockKind, ProcessId, Row, StackId, State, Text, ThreadId,
+};
 
 table! {
     /// One row is a thread, between its start or exec and its end.
@@ -97,6 +99,16 @@ table! {
         lock_kind: LockKind,
         /// For a wait with no timeout that no release ended: the thread that owned the lock, or was being joined. Otherwise -1.
         owner_thread_id: ThreadId,
+        /// For a blocked thread: the path, pipe or socket that its call or its page fault was about, or empty.
+        file: Text,
+        /// What that is, or empty.
+        file_kind: FileKind,
+        /// The type of its file system, such as `ext4` or `nfs4`. Empty if the call took a path, or for a page fault.
+        file_system: Text,
+        /// For `runnable`: the process that had the CPU just before, as `name (pid)`; a kernel thread in brackets; `outside`; or `idle`.
+        occupant: Text,
+        /// The occupant if it is a thread of the target, or -1.
+        occupant_thread_id: ThreadId,
         /// The system call that it was in. Empty if there is none.
         syscall: Text,
         /// The state letter that `/proc` would have shown.
@@ -115,6 +127,8 @@ table! {
         stack_id: StackId,
         /// What ended the wait.
         waker: Waker,
+        /// For a waker `outside` the target, its name in the manner of `occupant`.
+        waker_name: Text,
         /// The thread that ended it, or -1. Never one that an interrupt merely landed on.
         waker_thread_id: ThreadId,
         /// The code that ended it, or -1.
@@ -241,6 +255,12 @@ impl Stack {
 }
 
 impl Wait {
+    /// Whether its file is served by a process or another machine, rather than by a disk of this one.
+    pub fn is_on_remote_file(&self) -> bool {
+        ["fuse", "nfs", "lustre", "cifs", "smb", "ceph", "gpfs", "beegfs", "9p", "virtiofs"]
+            .iter()
+            .any(|name| self.file_system.starts_with(name))
+    }
     /// Whether it had not ended when the result was last written.
     pub fn is_open(&self) -> bool {
         self.cpu < 0

@@ -20,6 +20,7 @@ use crate::model::{FORMAT, Run, Target};
 
 /// With the time to write a part, a kill loses less than five seconds.
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(2);
+const MEASURE_EVERY: Duration = Duration::from_millis(500);
 const EXIT_CHECK_EVERY: Duration = Duration::from_millis(100);
 
 /// Serves the launcher that listens on the abstract socket `name`.
@@ -76,7 +77,7 @@ async fn record(plan: Plan, launcher: &mut Launcher) -> Result<()> {
     let (mut checkpoints, mut exit_checks) = (every(CHECKPOINT_EVERY), every(EXIT_CHECK_EVERY));
     let (moved, ends_with_target) =
         (collection.moved.clone(), matches!(plan.target, Target::Processes { .. }));
-    let mut empty_checkpoints = 0;
+    let (mut measurements, mut empty_checkpoints) = (every(MEASURE_EVERY), 0);
     let complete = loop {
         tokio::select! {
             request = launcher.line.receive() => match request {
@@ -93,6 +94,7 @@ async fn record(plan: Plan, launcher: &mut Launcher) -> Result<()> {
                 if ends_with_target && empty_checkpoints > 1 { break true }
             }
             _ = exit_checks.tick(), if ends_with_target => if collection.live_threads()? == 0 { break true },
+            _ = measurements.tick() => collection.measure(false)?,
             () = moved.notified() => collection.adopt()?,
             () = time::sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => break true,
             _ = signals.next() => break true,

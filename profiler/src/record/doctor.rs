@@ -57,6 +57,7 @@ fn try_probes() -> Result<Vec<Check>> {
         ("sampling", sampling),
         (crate::collect::WAIT_STACKS, settings.wait_hook.clone()),
         (crate::collect::KERNEL_LOCKS, "contention_begin and contention_end".to_owned()),
+        (crate::collect::BLOCK_IO, "the block tracepoints".to_owned()),
         (crate::collect::KERNEL_NAMES, "/proc/kallsyms".to_owned()),
     ];
     let check = |(subject, text)| Check {

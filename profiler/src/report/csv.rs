@@ -26,7 +26,9 @@ fn field(cell: &Cell) -> String {
     match cell {
         Cell::Text(text) => inert(text),
         Cell::Stack(functions) => inert(&functions.join(" < ")),
-        Cell::Number(number) | Cell::Count(number) | Cell::Duration(number) => number.to_string(),
+        Cell::Number(number) | Cell::Count(number) | Cell::Duration(number) | Cell::Bytes(number) => {
+            number.to_string()
+        }
         Cell::Stacks(stacks) => {
             stacks.first().map(|(_, functions)| inert(&functions.join(" < "))).unwrap_or_default()
         }

@@ -46,7 +46,7 @@ impl Serialize for Value<'_> {
         match self.0 {
             Cell::Text(text) => text.serialize(serializer),
             Cell::Stack(functions) => functions.serialize(serializer),
-            Cell::Number(number) | Cell::Count(number) | Cell::Duration(number) => {
+            Cell::Number(number) | Cell::Count(number) | Cell::Duration(number) | Cell::Bytes(number) => {
                 number.serialize(serializer)
             }
             Cell::Share(part, whole) | Cell::Bar(part, whole) => {

@@ -36,7 +36,11 @@ pub fn write(analysis: &Analysis, summary: &Summary, screen: Screen, out: &mut i
         writeln!(out, "No findings: too little happened.")?;
     }
     writeln!(out)?;
-    summary.quality.sentences().iter().try_for_each(|sentence| writeln!(out, "{}", printable(sentence)))?;
+    summary
+        .neighbours
+        .iter()
+        .chain(&summary.quality.sentences())
+        .try_for_each(|sentence| writeln!(out, "{}", printable(sentence)))?;
     write_notes(analysis, out)?;
     let (cpu, megabytes) = (duration(summary.cost.cpu_ns), summary.cost.peak_memory_bytes / 1_000_000);
     writeln!(out, "The collector used {cpu} of CPU and {megabytes} MB.")?;

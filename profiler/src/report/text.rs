@@ -154,6 +154,7 @@ fn draw(cell: &Cell, before: &Cell) -> String {
         }
         (Cell::Number(number), _) => number.to_string(),
         (Cell::Count(count), _) => units::thousands(*count as u64),
+        (Cell::Bytes(amount), _) => units::bytes(*amount),
         (Cell::Duration(ns), _) => units::duration(*ns),
         (Cell::Share(part, whole), _) => format!("{:.1}", units::percent(*part, *whole)),
     }

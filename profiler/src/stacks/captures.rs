@@ -6,7 +6,9 @@ use super::lock_kinds::{self, Clues};
 use super::waits::{self, Place, Wake};
 use super::{Assembler, kernel_frames};
 use crate::collect::RawStack;
-use crate::model::{Contention, LockId, LockKind, Loss, Release, Sample, StackId, Thread, ThreadId, Waker};
+use crate::model::{
+    Contention, LockId, LockKind, Loss, Release, Sample, StackId, State, Thread, ThreadId, Waker,
+};
 
 impl Assembler {
     fn stack_of(&mut self, stack: &RawStack, thread: &Thread) -> StackId {
@@ -26,6 +28,14 @@ impl Assembler {
         let capture = &stack.capture;
         let Some(thread) = self.thread_of(capture, Loss::Samples) else { return };
         let stack_id = self.stack_of(stack, &thread);
+        self.seen.add_tick(
+            capture.header.cpu,
+            capture.kernel_frames > 0,
+            weight_ns,
+            thread.pid as u32,
+            thread.process.clone(),
+            true,
+        );
         let (lock_kind, lock_id, contended) =
             self.lock_of_sample(capture, &thread, self.catalogue.clues(stack_id));
         self.part.samples.settled.push(Sample {
@@ -83,7 +93,17 @@ impl Assembler {
         if capture.occasion.released == 0 && capture.occasion.blocked_weight_ns > 0 {
             place.owner = self.threads.by_own_tid(&thread, place.owner_when_captured(), place.is_shared());
         }
+        let is_fault = State::from_index(capture.occasion.absence.reason) == State::PageFault
+            && capture.occasion.blocked_weight_ns > 0;
+        let faulted = self
+            .processes
+            .space(thread.pid)
+            .filter(|_| is_fault)
+            .and_then(|space| self.faults.file(&capture.registers, &thread, space));
         if let Some(tracked) = self.threads.get(capture.thread) {
+            faulted
+                .into_iter()
+                .for_each(|file| tracked.notes.file = (capture.occasion.absence.start_ns, file));
             tracked.add_ended_wait(capture, &place, &mut self.part.waits.settled);
         }
     }
@@ -99,7 +119,7 @@ impl Assembler {
         let Some(wakee) = self.threads.get(occasion.wakee) else { return };
         // A release is drawn by other odds, so to use its stack for the wait too would bias the wakers.
         if occasion.blocked_weight_ns > 0 {
-            wakee.wake = Wake { wait_start_ns: occasion.absence.start_ns, waker, thread_id, stack_id };
+            wakee.notes.wake = (occasion.absence.start_ns, Wake { waker, thread_id, stack_id });
         }
         // With no kernel names an interrupt cannot be ruled out, but the probe did see the thread in its futex call.
         let is_release = waker == Waker::Thread || (waker == Waker::Unknown && capture.object.address != 0);
@@ -117,6 +137,14 @@ impl Assembler {
                 stack_id,
                 weight_ns,
             });
+        }
+    }
+
+    pub(super) fn submission(&mut self, stack: &RawStack) {
+        let Some(thread) = self.thread_of(&stack.capture, Loss::Sightings) else { return };
+        let stack_id = self.stack_of(stack, &thread);
+        if let Some(tracked) = self.threads.get(stack.capture.thread) {
+            tracked.submissions.insert(stack.capture.occasion.fingerprint, stack_id);
         }
     }
 

@@ -65,7 +65,7 @@ impl Locks {
         space: Option<&AddressSpace>,
     ) -> Option<Known> {
         if object.inode != 0 {
-            let name = super::text(object.file_name.as_flattened());
+            let name = super::text(&object.file_name.0);
             return Some(self.intern(Identity::File(object.inode, name.clone()), || name));
         }
         let address = Some(object.address).filter(|&address| address != 0)?;

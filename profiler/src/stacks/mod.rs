@@ -3,11 +3,13 @@
 
 mod captures;
 mod catalogue;
+mod files;
 mod frames;
 mod kernel_frames;
 mod lock_kinds;
 mod locks;
 mod modules;
+mod node;
 mod processes;
 mod space;
 mod tail_calls;
@@ -55,6 +57,10 @@ pub struct Assembler {
     threads: Threads,
     catalogue: Catalogue,
     locks: Locks,
+    faults: files::Faults,
+    seen: node::Seen,
+    /// Whether time beyond our PID namespace is a row of `threads`.
+    has_outside_row: bool,
     part: Part,
     lost: BTreeMap<Loss, u64>,
 }
@@ -66,8 +72,20 @@ impl Assembler {
             processes.expect(*pid);
         }
         let origin = Origin { start_ns: origin_ns, grid_shift: grid::shift_for(cpus) };
-        let (catalogue, locks, part, lost) = Default::default();
-        Self { origin, processes, threads: Threads::new(origin), catalogue, locks, part, lost }
+        let (seen, has_outside_row) = (node::Seen::new(), *target == Target::All);
+        let (catalogue, locks, faults, part, lost) = Default::default();
+        Self {
+            origin,
+            processes,
+            threads: Threads::new(origin),
+            catalogue,
+            locks,
+            faults,
+            seen,
+            has_outside_row,
+            part,
+            lost,
+        }
     }
 
     /// Takes the next event. A checkpoint yields a part.
@@ -89,7 +107,16 @@ impl Assembler {
                     thread.unconfirmed = Some((time_ns, stack));
                 }
             }
-            Event::Outside { cpu, weight_ns } => self.threads.add_outside(cpu, weight_ns),
+            Event::Submission(stack) => self.submission(&stack),
+            Event::Sighting(sighting, period_ns) => self.sighting(&sighting, period_ns),
+            Event::File(file) => {
+                if let Some(thread) = self.threads.get(file.thread) {
+                    thread.notes.file = (file.start_ns, files::name(&file));
+                }
+            }
+            Event::SlowRequest(slow) => self.slow_request(&slow),
+            Event::Measured { from_ns, values } => self.measured(from_ns, time_ns, values),
+            Event::Io { from_ns, accounts } => self.io(from_ns, time_ns, accounts),
             Event::Mapped { pid, mapping } => self.processes.map(pid, &mapping),
             Event::Exec { pid } => self.processes.exec(pid),
             Event::Lost(loss, count) => {

@@ -11,7 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::catalogue::Catalogue;
 use super::processes::Processes;
-use super::waits::{self, Place, Wake};
+use super::waits::{self, Notes, Place};
 use super::{Origin, text};
 use crate::collect::RawStack;
 use crate::model::{Activity, Entry, Part, ProcessId, Rows, StackId, State, Thread, ThreadId, Wait};
@@ -33,7 +33,9 @@ pub struct Tracked {
     spent_wake_ns: u64,
     /// The start of the latest run or wait that has ended and has its own rows.
     settled_ns: u64,
-    pub wake: Wake,
+    pub notes: Notes,
+    /// The stacks from which it has submitted block I/O, by fingerprint.
+    pub submissions: FxHashMap<u64, StackId>,
     /// The fingerprint and the stack of the last wait.
     pub last_wait: (u64, StackId),
     /// A sleeper's stack, and when it was read. The thread may have moved meanwhile.
@@ -110,7 +112,7 @@ impl Tracked {
             && State::from_index(occasion.absence.reason).is_blocked();
         let common =
             Wait { thread_id: self.row.thread_id, cpu, clipped: began_unseen || cpu < 0, ..Wait::default() };
-        rows.extend(waits::rows(self.origin, occasion, place, self.wake, common));
+        rows.extend(waits::rows(self.origin, occasion, place, &self.notes, common));
     }
 
     fn entry(&self, state: State, from_ns: u64, to_ns: u64, duration_ns: u64) -> Entry {
@@ -220,7 +222,8 @@ impl Threads {
                 missed_switches: 0,
                 spent_wake_ns: 0,
                 settled_ns: 0,
-                wake: Wake::default(),
+                notes: Notes::default(),
+                submissions: FxHashMap::default(),
                 last_wait: (0, StackId::NONE),
                 unconfirmed: None,
                 asleep_at: None,

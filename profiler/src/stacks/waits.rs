@@ -6,6 +6,7 @@ use profiler_common::wire::{Capture, Object, Occasion, user_part};
 use profiler_common::{futex, state};
 
 use super::Origin;
+use super::files::Named;
 use super::lock_kinds::{self, Clues};
 use super::locks::Known;
 use crate::kernel::patience::within_reason;
@@ -90,10 +91,23 @@ pub fn is_on_lock(capture: &Capture) -> bool {
     matches!(State::from_index(capture.occasion.absence.reason), State::Futex | State::FileLock)
 }
 
-/// What ended the wait that began at `wait_start_ns`.
+/// What is known about a thread's waits from other records. Each comes with the start of the wait that it is about.
+#[derive(Default)]
+pub struct Notes {
+    pub wake: (u64, Wake),
+    pub file: (u64, Named),
+    pub occupant: (u64, (ThreadId, Text)),
+    /// A waker from outside the target.
+    pub stranger: (u64, (ThreadId, Text)),
+}
+
+fn about<T: Clone + Default>((noted_ns, note): &(u64, T), start_ns: u64) -> T {
+    if *noted_ns == start_ns { note.clone() } else { T::default() }
+}
+
+/// What ended a wait.
 #[derive(Clone, Copy, Default)]
 pub struct Wake {
-    pub wait_start_ns: u64,
     pub waker: Waker,
     pub thread_id: ThreadId,
     pub stack_id: StackId,
@@ -109,11 +123,12 @@ pub fn rows(
     origin: Origin,
     occasion: &Occasion,
     place: &Place,
-    wake: Wake,
+    notes: &Notes,
     common: Wait,
 ) -> impl Iterator<Item = Wait> {
     let absence = occasion.absence;
-    let wake = if wake.wait_start_ns == absence.start_ns { wake } else { Wake::default() };
+    let (wake, file) = (about(&notes.wake, absence.start_ns), about(&notes.file, absence.start_ns));
+    let (occupant_thread_id, occupant) = about(&notes.occupant, absence.start_ns);
     let Place { stack_id, syscall, object, lock_id, lock_kind, owner, .. } = place.clone();
     let absence_ns = (absence.blocked_ns + absence.runnable_ns) as i64;
     let common = Wait { absence_ns, stack_id, syscall, object, lock_id, lock_kind, ..common };
@@ -125,7 +140,15 @@ pub fn rows(
         raw_state: absence.raw_state as i32,
         duration_ns: absence.blocked_ns as i64,
         weight_ns: occasion.blocked_weight_ns as i64,
+        file: file.name,
+        file_kind: file.kind,
+        file_system: file.file_system,
         waker: wake.waker,
+        waker_name: if wake.waker == Waker::Outside {
+            about(&notes.stranger, absence.start_ns).1
+        } else {
+            Text::default()
+        },
         waker_thread_id: wake.thread_id,
         waker_stack_id: wake.stack_id,
         ..common.clone()
@@ -133,6 +156,8 @@ pub fn rows(
     let runnable = Wait {
         time_ns: origin.since(absence.start_ns + absence.blocked_ns),
         reason: State::Runnable,
+        occupant,
+        occupant_thread_id,
 
         task_state: state::letter(0).into(),
         duration_ns: absence.runnable_ns as i64,

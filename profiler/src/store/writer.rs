@@ -9,8 +9,8 @@ use super::RUN_FILE;
 use super::parts::Draft;
 use super::table::TableWriter;
 use crate::model::{
-    Activity, Contention, Cost, Entry, Frame, Lines, Lock, Loss, Part, Release, Rows, Run, Sample, Stack,
-    Thread, Wait,
+    Activity, Contention, Cost, Entry, Frame, Io, Lines, Lock, Loss, Part, Reading, Release, Request, Rows,
+    Run, Sample, Stack, Thread, Wait,
 };
 
 pub struct Writer {
@@ -27,6 +27,9 @@ pub struct Writer {
     locks: TableWriter<Lock>,
     releases: TableWriter<Release>,
     contentions: TableWriter<Contention>,
+    io: TableWriter<Io>,
+    requests: TableWriter<Request>,
+    system: TableWriter<Reading>,
 }
 
 impl Writer {
@@ -47,6 +50,9 @@ impl Writer {
             locks: TableWriter::create(root, name)?,
             releases: TableWriter::create(root, name)?,
             contentions: TableWriter::create(root, name)?,
+            io: TableWriter::create(root, name)?,
+            requests: TableWriter::create(root, name)?,
+            system: TableWriter::create(root, name)?,
             run,
         };
         write_run(root, &writer.run)?;
@@ -66,6 +72,9 @@ impl Writer {
         self.activity.add(&part.activity)?;
         self.releases.add(&part.releases)?;
         self.contentions.add(&part.contentions)?;
+        self.io.add(&part.io)?;
+        self.requests.add(&part.requests)?;
+        self.system.add(&part.system)?;
         (self.run.duration_ns, self.run.cost) = (part.duration_ns, cost);
         self.run.lost.extend(part.lost.iter().map(|(loss, count)| (loss.name().to_owned(), *count)));
         write_run(&self.root, &self.run)

@@ -1,5 +1,6 @@
 //! Us and the peers, taking turns in one run, so that the ratios hold on a noisy machine.
 
+mod block;
 mod commands;
 mod switch;
 
@@ -11,6 +12,9 @@ use xshell::{Cmd, Shell, cmd};
 
 use crate::tools;
 
+/// Where the benchmarks see the `/proc` of the PID namespace that they came from.
+const HOST_PROC: &str = "/mnt";
+
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Benchmark {
     /// Time added to a context switch, on a pipe ping-pong
@@ -21,6 +25,8 @@ pub enum Benchmark {
     Sysbench,
     /// Slowdown, result size, time to an answer and whole stacks, on a g++ compile
     Compile,
+    /// Time added to a block request
+    Block,
     /// Recording `true`
     Start,
 }
@@ -33,14 +39,17 @@ pub struct Bench {
     rounds: usize,
 }
 
-/// Builds, and then runs again as root in a mount namespace, where the peers can have their tracefs.
+/// Builds, and then runs again as root in namespaces of its own, where the peers can have their tracefs.
 pub fn prepare(sh: &Shell) -> Result<()> {
-    tools::packages(sh, &["g++", "linux-perf", "libbpf-tools", "sysbench"])?;
+    tools::packages(sh, &["g++", "linux-perf", "libbpf-tools", "sysbench", "fio"])?;
     cmd!(sh, "cargo build --release --locked --workspace").run()?;
-    let script = r#"mount -t tracefs none /sys/kernel/tracing && exec "$@" --prepared"#;
+    let script = format!(
+        r#"mount -t tracefs none /sys/kernel/tracing; mount --bind /proc {HOST_PROC}; exec {} "$@" --prepared"#,
+        tools::OWN_PID_NAMESPACE.join(" ")
+    );
     let myself = [std::env::current_exe()?.into()].into_iter().chain(std::env::args_os().skip(1));
     Ok(tools::as_root(sh)?
-        .args(["unshare", "--mount", "sh", "-c", script, "sh"])
+        .args(["unshare", "--mount", "sh", "-ec", &script, "sh"])
         .args(myself)
         .quiet()
         .run()?)
@@ -68,6 +77,7 @@ pub fn run(sh: &Shell, chosen: &[Benchmark], rounds: usize) -> Result<()> {
             Benchmark::Futex => switch::ping_pong(&bench, true),
             Benchmark::Sysbench => switch::sysbench(&bench),
             Benchmark::Compile => commands::compile(&bench),
+            Benchmark::Block => block::run(&bench),
             Benchmark::Start => commands::start(&bench),
         }?;
     }
@@ -80,6 +90,19 @@ impl Bench {
         let (program, arguments) = line.split_once(' ').unwrap_or((line, ""));
         let program = if program == "profiler" { &self.profiler } else { Path::new(program) };
         self.sh.cmd(program).args(arguments.split_whitespace())
+    }
+
+    /// For each tool, the median cost of something without it, and what the tool adds to that.
+    fn added(
+        &self,
+        tools: &[&str],
+        mut cost: impl FnMut(Option<&str>) -> Result<f64>,
+    ) -> Result<Vec<[f64; 2]>> {
+        self.medians(tools, |tool| {
+            let (before, during) = (cost(None)?, cost(Some(tool))?);
+            let bare = before.midpoint(cost(None)?);
+            Ok([bare, during - bare])
+        })
     }
 
     /// Each contender's median figures. Every round starts with another contender.

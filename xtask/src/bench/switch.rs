@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use xshell::cmd;
 
-use super::{Bench, print_table};
+use super::{Bench, HOST_PROC, print_table};
 
 /// Long enough for the slowest tool to attach.
 const ATTACH: Duration = Duration::from_millis(1200);
@@ -36,19 +36,18 @@ pub fn ping_pong(bench: &Bench, by_futex: bool) -> Result<()> {
         Ok(answers.next().context("the workload died")??.trim_start_matches("switch_ns=").parse()?)
     };
     let tools = if by_futex { &TOOLS[..2] } else { &TOOLS };
-    let figures = bench.medians(tools, |tool| {
-        let before_ns = switch_ns()?;
-        let attached = attach(bench, tool, workload.id())?;
-        let during_ns = switch_ns()?;
-        detach(bench, tool, attached)?;
-        let bare_ns = before_ns.midpoint(switch_ns()?);
-        Ok([bare_ns, during_ns - bare_ns])
+    let figures = bench.added(tools, |tool| {
+        let attached = tool.map(|tool| attach(bench, tool, workload.id())).transpose()?;
+        let cost_ns = switch_ns()?;
+        tool.zip(attached).map(|(tool, attached)| detach(bench, tool, attached)).transpose()?;
+        Ok(cost_ns)
     })?;
     drop(cues);
     workload.wait()?;
     print(
         if by_futex { "A futex ping-pong on one CPU" } else { "A pipe ping-pong on one CPU" },
         "A switch, ns",
+        tools,
         &figures,
     );
     Ok(())
@@ -72,17 +71,13 @@ pub fn sysbench(bench: &Bench) -> Result<()> {
         };
         Ok(1e6 * figure("total time:")? / figure("total number of events:")?)
     };
-    let figures = bench.medians(&TOOLS[..2], |tool| {
-        let (before_us, during_us) = (event_us(None)?, event_us(Some(tool))?);
-        let bare_us = before_us.midpoint(event_us(None)?);
-        Ok([bare_us, during_us - bare_us])
-    })?;
-    print("`sysbench threads`, with 4 threads and 2 locks", "An event, us", &figures);
+    let figures = bench.added(&TOOLS[..2], event_us)?;
+    print("`sysbench threads`, with 4 threads and 2 locks", "An event, us", &TOOLS, &figures);
     Ok(())
 }
 
-/// The figures are the bare cost and the added one, for the first few of [`TOOLS`].
-fn print(title: &str, unit: &str, figures: &[[f64; 2]]) {
+/// The figures are the bare cost and the added one.
+pub fn print(title: &str, unit: &str, tools: &[&str], figures: &[[f64; 2]]) {
     let row = |(tool, [bare, added]): (&str, &[f64; 2])| {
         let name =
             tool.replace(" -q", "").replace(" --no-bpf-event", "").replace(" -o out", "").replace(" -p", "");
@@ -93,11 +88,15 @@ fn print(title: &str, unit: &str, figures: &[[f64; 2]]) {
             format!("{:.2}", figures[0][1] / added),
         ]
     };
-    print_table(title, &["Tool", unit, "Added", "Ours / this"], TOOLS.into_iter().zip(figures).map(row));
+    print_table(title, &["Tool", unit, "Added", "Ours / this"], tools.iter().copied().zip(figures).map(row));
 }
 
-fn attach(bench: &Bench, tool: &str, pid: u32) -> Result<Child> {
-    let mut command = Command::from(bench.command(tool).arg(pid.to_string()));
+/// `pid` is this process's newest child.
+pub fn attach(bench: &Bench, tool: &str, pid: u32) -> Result<Child> {
+    // offcputime knows only the ids of the initial PID namespace.
+    let children = bench.sh.read_file(format!("{HOST_PROC}/thread-self/children"))?;
+    let host_pid = children.split_whitespace().last().filter(|_| tool.starts_with("offcputime"));
+    let mut command = Command::from(bench.command(tool).arg(host_pid.map_or(pid.to_string(), str::to_owned)));
     let mut child = command
         .stdout(std::fs::File::create(bench.sh.current_dir().join("log"))?)
         .stderr(Stdio::null())
@@ -107,7 +106,7 @@ fn attach(bench: &Bench, tool: &str, pid: u32) -> Result<Child> {
     Ok(child)
 }
 
-fn detach(bench: &Bench, tool: &str, mut child: Child) -> Result<()> {
+pub fn detach(bench: &Bench, tool: &str, mut child: Child) -> Result<()> {
     let (sh, pid) = (&bench.sh, child.id().to_string());
     cmd!(sh, "sh -c 'kill -INT $0' {pid}").quiet().run()?;
     child.wait()?;

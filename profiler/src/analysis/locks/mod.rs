@@ -16,8 +16,6 @@ use super::units::duration;
 use super::{Cell, Column, Fold, Table};
 use crate::model::{LockKind, StackId, Text};
 
-const STACKS_KEPT: usize = 5;
-
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Name {
     pub lock: Text,
@@ -103,17 +101,6 @@ fn is_contended(name: &Name, usage: &Usage) -> bool {
     name.kind.has_holder() || (name.kind == LockKind::Semaphore && usage.takes_turns && !in_python())
 }
 
-fn top_stacks(stacks: &Tally<Vec<Text>>) -> Cell {
-    Cell::Stacks(
-        stacks
-            .ranked()
-            .into_iter()
-            .take(STACKS_KEPT)
-            .map(|(stack, time_ns)| (time_ns, stack.clone()))
-            .collect(),
-    )
-}
-
 impl Locks {
     /// Contention first, and then idle waits, each by time.
     pub fn ranked(&self) -> Vec<(&Name, &Usage, bool)> {
@@ -144,7 +131,11 @@ impl Locks {
                 [usage.instances as i64, usage.threads as i64, usage.timeouts.round() as i64]
                     .map(Cell::Count),
             );
-            cells.extend([Cell::Text(spot.function), spot.source.as_str().into(), top_stacks(&usage.stacks)]);
+            cells.extend([
+                Cell::Text(spot.function),
+                spot.source.as_str().into(),
+                Cell::top_stacks(&usage.stacks),
+            ]);
             cells
         };
         let figures = [
@@ -189,7 +180,7 @@ impl Locks {
                     [
                         &[Cell::Duration(time_ns), Cell::Share(time_ns, blamed_ns)][..],
                         &names,
-                        &[top_stacks(&holder.stacks)],
+                        &[Cell::top_stacks(&holder.stacks)],
                     ]
                     .concat(),
                 )

@@ -1,6 +1,7 @@
 //! The `summary` view: how thread time divides, and the findings, ranked by what fixing each could gain.
 
 mod cpu;
+mod queueing;
 mod stalls;
 mod threading;
 
@@ -12,6 +13,7 @@ use self::stalls::Stalls;
 use self::threading::Threading;
 use super::concurrency::Concurrency;
 use super::grouping::Grouping;
+use super::interference::Interference;
 use super::source::Source;
 use super::tally::Tally;
 use super::threads::{StateTimes, state_key};
@@ -62,7 +64,8 @@ impl Scale {
 impl Finding {
     /// Hot code always promises much. What keeps threads from running is the thing to mend before it.
     fn comes_first(&self) -> bool {
-        ["deadlock", "lock", "bottleneck"].contains(&self.kind) && self.gain >= FIRST_GAIN
+        ["deadlock", "lock", "bottleneck", "interference", "throttling", "crowding"].contains(&self.kind)
+            && self.gain >= FIRST_GAIN
     }
 
     pub fn gain_in_words(&self) -> String {
@@ -82,6 +85,8 @@ pub struct Summary {
     pub cpus: usize,
     times: StateTimes,
     pub findings: Vec<Finding>,
+    /// A sentence, if the node was busy with something else.
+    pub neighbours: Option<String>,
     pub quality: Quality,
     pub cost: Cost,
 }
@@ -110,6 +115,7 @@ struct Totals {
     times: StateTimes,
     cpu: CpuUse,
     stalls: Stalls,
+    interference: Interference,
     quality: Quality,
     cost: Cost,
 }
@@ -133,7 +139,7 @@ impl Fold for Totals {
         source.states(|thread, state, weight| {
             if !thread.is_outside() {
                 self.times.add(state, weight);
-                self.stalls.add_state(thread, state, weight);
+
                 // An exec makes a new row, but to a user it is the same thread.
                 threads.insert(thread.tid);
                 processes.insert(thread.pid);
@@ -141,6 +147,7 @@ impl Fold for Totals {
         })?;
         self.cpu.add(source, &mut self.quality)?;
         self.stalls.add(source, &mut self.quality)?;
+        self.interference.add(source)?;
         self.results += 1;
         self.subject = if self.results == 1 { subject(source) } else { count(self.results as u64, "result") };
         self.duration_ns = self.duration_ns.max(source.duration_ns());
@@ -192,6 +199,7 @@ impl Overview {
             times,
             cpu,
             stalls,
+            interference,
             quality,
             cost,
             ..
@@ -204,6 +212,7 @@ impl Overview {
         let in_kernel_lock =
             findings.iter().any(|finding| finding.kind == "lock") && self.threading.waits_in_kernel();
         findings.extend(stalls.findings(&times, idle_ns, scale, in_kernel_lock));
+        findings.extend(queueing::finding(&interference, stalls.runnable_ns(&times), scale));
         // A bottleneck names its own hot function.
         let named = findings
             .iter()
@@ -221,7 +230,18 @@ impl Overview {
         });
         let worthwhile = findings.iter().take_while(|finding| finding.gain >= MIN_GAIN).count();
         findings.truncate(worthwhile.clamp(1, MAX_FINDINGS).min(limit));
-        Summary { subject, duration_ns, threads, processes, cpus, times, findings, quality, cost }
+        Summary {
+            subject,
+            duration_ns,
+            threads,
+            processes,
+            cpus,
+            times,
+            findings,
+            neighbours: queueing::neighbours(&interference, cpus),
+            quality,
+            cost,
+        }
     }
 }
 

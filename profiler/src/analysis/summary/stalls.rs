@@ -12,13 +12,16 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::{Finding, Quality, Scale};
+use crate::analysis::files;
 use crate::analysis::library::{Site, Spot};
 use crate::analysis::source::{Source, Weight};
 use crate::analysis::tally::Tally;
 use crate::analysis::threads::StateTimes;
 use crate::analysis::units::{count, duration, share};
-use crate::model::{StackId, State, Text, Thread, Wait, Waker};
+use crate::model::{FileKind, StackId, State, Text, Wait, Waker};
 
+/// Stands for any reason, in the key of a stall on files.
+const ON_FILE: State = State::Running;
 const LONG_WAIT_NS: i64 = 8_000_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -32,6 +35,7 @@ fn kind(wait: &Wait) -> Option<Kind> {
     match wait.reason {
         State::Running | State::Runnable | State::Idle => None,
         _ if wait.lock_kind.has_holder() => None,
+        _ if wait.file_kind == FileKind::File => Some(Kind::Forced),
         State::Disk | State::Sync | State::PageFault | State::Kernel => Some(Kind::Forced),
         _ if wait.waker == Waker::Thread || wait.reason == State::Child => None,
         _ if wait.is_open() => Some(Kind::Unended),
@@ -68,7 +72,8 @@ impl Sums {
 #[derive(Default)]
 struct Stall {
     sums: Sums,
-    function: Text,
+    functions: Tally<Text>,
+    files: Tally<Text>,
     calls: Tally<Text>,
     callers: Tally<Vec<Text>>,
 }
@@ -77,22 +82,14 @@ struct Stall {
 pub struct Stalls {
     /// By kind, reason and place.
     stalls: FxHashMap<(Kind, State, String), Stall>,
-    /// By thread name.
-    runnable: Tally<Text>,
     /// Time in the run queue after a wait for a lock, which counts for that lock.
     runnable_for_locks_ns: i64,
 }
 
 impl Stalls {
-    pub fn add_state(&mut self, thread: &Thread, state: State, weight: Weight) {
-        if state == State::Runnable {
-            self.runnable.add(thread.name.clone(), weight.time_ns);
-        }
-    }
-
     pub fn add(&mut self, source: &Source, quality: &mut Quality) -> Result<()> {
         let running = source.running()?;
-        let mut by_stack = FxHashMap::<(Kind, State, StackId), (Sums, Text)>::default();
+        let mut by_stack = FxHashMap::<(Kind, State, StackId, Text), (Sums, Text)>::default();
         source.waits(|wait, _, weight| {
             quality.waits += 1;
             quality.add_stack(source.stack(wait.stack_id).ending, 1);
@@ -113,19 +110,25 @@ impl Stalls {
                     idle_ns,
                     hull: Some(span),
                 };
+                let file = if wait.file_kind == FileKind::File { wait.file.clone() } else { Text::default() };
                 by_stack
-                    .entry((kind, wait.reason, wait.stack_id))
+                    .entry((kind, wait.reason, wait.stack_id, file))
                     .or_insert_with(|| (Sums::default(), wait.syscall.clone()))
                     .0
                     .add(sums);
             }
         })?;
         let mut by_place = FxHashMap::<_, Sums>::default();
-        for ((kind, reason, stack), (sums, call)) in by_stack {
+        for ((kind, reason, stack, file), (sums, call)) in by_stack {
             let Some(Site { function: frame, callers, .. }) = Site::of(source, stack) else { continue };
-            let key = (kind, reason, Spot::of(frame).to_string());
+            // One call on a file can wait for several reasons, and come from many places.
+            let (call, place) = (files::operation(source, reason, &call, stack), Spot::of(frame).to_string());
+            let key = if file.is_empty() { (kind, reason, place) } else { (kind, ON_FILE, call.to_string()) };
+            let callers =
+                if file.is_empty() { callers } else { [vec![frame.function.clone()], callers].concat() };
             let stall = self.stalls.entry(key.clone()).or_default();
-            stall.function = frame.function.clone();
+            stall.functions.add(frame.function.clone(), sums.weight.time_ns);
+            stall.files.add(file, sums.weight.time_ns);
             stall.calls.add(call, sums.weight.time_ns);
             stall.callers.add(callers, sums.weight.time_ns);
             by_place.entry(key).or_default().add(sums);
@@ -149,7 +152,7 @@ impl Stalls {
         self.stalls.iter().filter(|(key, _)| key.0 == kind).map(|(_, stall)| stall.sums.weight.time_ns).sum()
     }
 
-    fn runnable_ns(&self, times: &StateTimes) -> i64 {
+    pub fn runnable_ns(&self, times: &StateTimes) -> i64 {
         (times.time_ns(State::Runnable) - self.runnable_for_locks_ns).max(0)
     }
 
@@ -168,8 +171,7 @@ impl Stalls {
         scale: Scale,
         in_kernel_lock: bool,
     ) -> Vec<Finding> {
-        let ([chosen_ns, unended_ns], runnable_ns) =
-            (self.explained_ns(times, idle_ns), self.runnable_ns(times));
+        let [chosen_ns, unended_ns] = self.explained_ns(times, idle_ns);
         let mut findings = Vec::new();
         for ((kind, reason, place), stall) in
             self.stalls.iter().filter(|((_, reason, _), _)| !in_kernel_lock || *reason != State::Kernel)
@@ -183,8 +185,11 @@ impl Stalls {
                     ", still waiting at the end",
                 ),
             };
-            let call =
-                stall.calls.top().filter(|(call, _)| !call.is_empty()).map(|(call, _)| format!(" in {call}"));
+            let call = stall
+                .calls
+                .top()
+                .filter(|(call, _)| !call.is_empty() && *reason != ON_FILE)
+                .map(|(call, _)| format!(" in {call}"));
             let waits = count(stall.sums.weight.count.round() as u64, "wait");
             let mut evidence = vec![format!(
                 "{waits}{}, the longest {}{ending}",
@@ -193,33 +198,34 @@ impl Stalls {
             )];
             let callers = stall.callers.top().filter(|(callers, _)| !callers.is_empty());
             evidence.extend(callers.map(|(callers, _)| format!("called from {}", callers.join(" < "))));
-            let (title, function) =
-                (format!("{} in {place}, {}", doing(*reason), duration(time_ns)), stall.function.clone());
+            let file = stall.files.top().filter(|_| *reason == ON_FILE);
+            let title = match file {
+                Some((file, _)) if stall.files.iter().count() == 1 => {
+                    format!("Waiting in {place} on {file}, {}", duration(time_ns))
+                }
+                Some(_) => format!(
+                    "Waiting in {place} on {}, {}",
+                    count(stall.files.iter().count() as u64, "file"),
+                    duration(time_ns)
+                ),
+                None => format!("{} in {place}, {}", doing(*reason), duration(time_ns)),
+            };
+            if let Some((file, file_ns)) = file.filter(|&(_, file_ns)| file_ns < time_ns) {
+                evidence.insert(0, format!("{} of it on {file}", share(file_ns, time_ns)));
+            }
+            let function = stall.functions.top().map(|(function, _)| function.clone()).unwrap_or_default();
+            let (kind, next) =
+                if file.is_some() { ("file", "--view files") } else { ("wait", "--view waits") };
             findings.extend((gain > 0.0).then_some(Finding {
-                kind: "wait",
+                kind,
                 title,
                 evidence,
                 function,
                 time_ns,
                 gain,
-                next: "--view waits",
+                next,
             }));
         }
-        findings.extend(self.runnable.top().filter(|_| runnable_ns > 0).map(|(name, time_ns)| {
-            let mean = duration(self.runnable.total() / times.count(State::Runnable).max(1));
-            Finding {
-                kind: "runnable",
-                title: format!("Waiting for a CPU, {}", duration(runnable_ns)),
-                evidence: vec![format!(
-                    "{mean} at a time; {} of it in threads named {name}",
-                    share(time_ns, self.runnable.total())
-                )],
-                function: Text::default(),
-                time_ns: runnable_ns,
-                gain: scale.of_active(runnable_ns),
-                next: "--view threads",
-            }
-        }));
         findings
     }
 }
