@@ -12,7 +12,7 @@ pub mod operation {
     pub const DISCARD: u16 = 3;
 }
 
-/// Bucket `i` of a histogram counts the values from `2^(i-1)` units up to `2^i`. The last is open-ended.
+/// Bucket `i` of a histogram counts the values over `2^(i-1)` units and up to `2^i`. The last is open-ended.
 pub const BUCKETS: usize = 24;
 /// A unit of latency is 1,024 ns, and one of size is 512 bytes.
 pub const LATENCY_SHIFT: u32 = 10;
@@ -21,7 +21,7 @@ pub const SIZE_SHIFT: u32 = 9;
 /// Free of branches, each of which the verifier would follow apart.
 #[inline(always)]
 pub fn bucket(value: u64, unit_shift: u32) -> usize {
-    let mut rest = (value >> unit_shift).min(1 << (BUCKETS - 2));
+    let mut rest = (value.saturating_sub(1) >> unit_shift).min(1 << (BUCKETS - 2));
     let mut bits = 0;
     for step in [16, 8, 4, 2, 1] {
         let shift = ((rest >> step).wrapping_neg() >> 63) * step;
@@ -91,7 +91,7 @@ mod tests {
         for value in (0..10_000).map(|_| random.u64(..) >> random.u32(..64)) {
             assert_eq!(
                 bucket(value, 9),
-                ((64 - (value >> 9).leading_zeros()) as usize).min(BUCKETS - 1),
+                ((64 - (value.saturating_sub(1) >> 9).leading_zeros()) as usize).min(BUCKETS - 1),
                 "{value}"
             );
         }

@@ -304,6 +304,7 @@ pub enum Counter {
     UnqueuedWaits,
     LostRequests,
     LostSightings,
+    MissedSwitches,
     MissedWakeUps,
 }
 

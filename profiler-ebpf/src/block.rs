@@ -198,6 +198,10 @@ fn complete(bio: u64, bytes: Option<u32>, is_last_part: bool) {
         fingerprint: 0,
     };
     if let Some(pending) = find(bio) {
+        // Multipath NVMe reports the first bio of a request as well as the request.
+        if bytes.is_none() && pending.issued_at_ns != 0 {
+            return;
+        }
         (slow.account, slow.queued_at_ns, slow.fingerprint) =
             (pending.account, pending.queued_at_ns, pending.fingerprint);
         slow.issued_at_ns = pending.issued_at_ns.max(pending.queued_at_ns);

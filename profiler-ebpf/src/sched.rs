@@ -8,7 +8,7 @@ use aya_ebpf::macros::{btf_tracepoint, kprobe};
 use aya_ebpf::programs::{BtfTracePointContext, ProbeContext};
 use profiler_common::arch::is_exec;
 use profiler_common::ledger::{RUNNABLE, RUNNING, SLICE_NS};
-use profiler_common::state::bits;
+use profiler_common::state::{State, bits};
 use profiler_common::wire::{Counter, Occasion, Run, kind, user_part};
 use profiler_common::{grid, sampler};
 
@@ -89,8 +89,12 @@ fn send_run(thread: &Thread, now_ns: u64) {
 #[inline(always)]
 fn switch_in(previous: Task, task: Task, thread: &mut Thread, now_ns: u64) {
     if thread.report.ledger.state == RUNNING {
-        // Its switch-out was missed, which `check_switches` will count.
-        return;
+        // Its switch-out was missed, as can happen while another tracer detaches. A run is nearly always
+        // shorter than the absence after it, so the error is least if that began at once.
+        count(Counter::MissedSwitches);
+        let ledger = &mut thread.report.ledger;
+        let state = if ledger.woken_ns > ledger.since_ns { State::Other } else { State::Runnable };
+        ledger.switch_out(ledger.since_ns, state as u32, 0);
     }
     if thread.report.ledger.awaits_waking() && thread.report.ledger.since_ns != thread.report.ledger.start_ns
     {

@@ -8,13 +8,18 @@ use crate::support::*;
 
 const MIB: i64 = 1 << 20;
 
-/// A scratch directory on the fast disk.
+/// A scratch directory on the fast disk, which reads nothing of its own accord.
 struct OnDisk(Scratch);
 
 impl OnDisk {
     fn new() -> Self {
         let scratch = Scratch::new();
-        scratch.script("", "mkdir disk; mount -t ext4 /dev/fast disk; rm -rf disk/*; sync").ok();
+        scratch
+            .script(
+                "",
+                "mkdir disk; mount -t ext4 -o no_prefetch_block_bitmaps /dev/fast disk; rm -rf disk/*; sync",
+            )
+            .ok();
         Self(scratch)
     }
 
@@ -34,9 +39,13 @@ fn name_of(disk: &str) -> String {
     fs::read_link(format!("/dev/{disk}")).unwrap().to_str().unwrap().to_owned()
 }
 
-/// Requests and bytes, read and written.
+/// Requests and bytes, read and written. Multipath NVMe counts flushes as reads, so its one path is asked.
 fn disk_counters(device: &str) -> [i64; 4] {
-    let fields: Vec<i64> = fs::read_to_string(format!("/sys/block/{device}/stat"))
+    let path_prefix = device.replace("n1", "c");
+    let mut disks =
+        fs::read_dir("/sys/block").unwrap().flatten().map(|disk| disk.file_name().into_string().unwrap());
+    let disk = disks.find(|disk| disk.starts_with(&path_prefix)).unwrap_or(device.to_owned());
+    let fields: Vec<i64> = fs::read_to_string(format!("/sys/block/{disk}/stat"))
         .unwrap()
         .split_whitespace()
         .flat_map(str::parse)

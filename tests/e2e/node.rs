@@ -102,12 +102,10 @@ fn sleep_matches_idle_time_and_what_is_missing_is_said() {
     let (power, system) = (scratch.view("power"), scratch.view("system"));
     let total =
         |view: &serde_json::Value, key| list(&view["rows"]).iter().map(|row| number(&row[key])).sum::<i64>();
-    // Idle time includes the interrupts that a CPU wakes for, and any polling before it sleeps.
-    assert_in(
-        "asleep, % of idle",
-        percent(total(&power, "time_ns"), total(&system, "idle_ns")),
-        50.0..=105.0,
-    );
+    // Idle time includes any polling before a sleep, and a sleep the interrupt that ends it.
+    let (asleep_ns, idle_ns) = (total(&power, "time_ns"), total(&system, "idle_ns"));
+    let ceiling = percent(idle_ns + total(&system, "interrupt_ns") + total(&system, "kernel_ns"), idle_ns);
+    assert_in("asleep, % of idle", percent(asleep_ns, idle_ns), 50.0..=ceiling + 5.0);
     let woken =
         list(&power["wakers"]).iter().find(|row| row["cause"].to_string().contains("waits (")).unwrap();
     assert_in("wake-ups for the workload", number(&woken["count"]) as f64, 100.0..=450.0);

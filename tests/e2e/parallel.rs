@@ -61,7 +61,7 @@ fn phases_have_their_wall_time_and_serial_code_stands_out() {
     assert_in(
         "the best speed-up",
         view["best_speedup"].as_f64().unwrap(),
-        bound * 0.95..=bound * (1.0 + 2.0 * slack / 100.0),
+        bound * (0.98 - slack / 100.0)..=bound * (1.0 + 2.0 * slack / 100.0),
     );
     // Both use the same CPU time.
     assert_eq!(

@@ -2,7 +2,8 @@
 //!
 //! Thread `app` (rank 0) runs for 600 ms: 400 in `main > solve > step`, where `step` is inlined, and 200
 //! in `main > copy > memcpy`. It then sleeps for 400 ms in `rest`. Thread `helper`, in another process,
-//! runs from 400 to 500 ms in `solve`, with a stack that is cut short.
+//! runs from 400 to 500 ms in `solve`, with a stack that is cut short. Serial time comes in whole
+//! cells of the grid: 476 of 1.048576 ms.
 
 use std::path::Path;
 
@@ -225,7 +226,7 @@ fn each_view_filter_and_grouping_gives_the_figures_worked_out_by_hand() {
             json!([
                 ["hotspot", "solve", 500],
                 ["wait", "rest", 400],
-                ["serial", "solve", 500],
+                ["serial", "solve", 499],
                 ["hotspot", "copy", 200]
             ]),
         ),

@@ -111,13 +111,13 @@ impl BlockIo {
             ("devices", self.devices()),
             (
                 "latencies",
-                histogram("Latency", "below_ns", &self.all.latencies, |bucket| {
+                histogram("Latency", "up_to_ns", &self.all.latencies, |bucket| {
                     Cell::Duration(1 << (bucket + LATENCY_SHIFT))
                 }),
             ),
             (
                 "sizes",
-                histogram("Size", "below_bytes", &self.all.sizes, |bucket| {
+                histogram("Size", "up_to_bytes", &self.all.sizes, |bucket| {
                     Cell::Bytes(1 << (bucket + SIZE_SHIFT))
                 }),
             ),
@@ -249,5 +249,5 @@ fn histogram(title: &str, key: &str, counts: &[i64], top: impl Fn(u32) -> Cell) 
     let end = counts.iter().rposition(|&count| count > 0).map_or(0, |last| last + 1);
     let rows = (first..end)
         .map(|bucket| vec![top(bucket as u32), Cell::Count(counts[bucket]), Cell::Bar(counts[bucket], all)]);
-    Table::new(title, Column::parse(&format!("{key}=Below requests=Requests =")), rows)
+    Table::new(title, Column::parse(&format!("{key}=Up_to requests=Requests =")), rows)
 }

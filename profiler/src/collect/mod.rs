@@ -159,6 +159,7 @@ impl Collection {
             (Loss::Sightings, Counter::LostSightings),
             (Loss::Reports, Counter::LostReports),
             (Loss::Threads, Counter::LostThreads),
+            (Loss::Switches, Counter::MissedSwitches),
             (Loss::WakeUps, Counter::MissedWakeUps),
         ];
         let lost = lost.into_iter().map(|(loss, counter)| Ok((loss, self.probes.count(counter)?)));

@@ -1,5 +1,6 @@
 //! The node's own counters, from `/proc` and `/sys`. What is missing or unreadable is left out.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -96,24 +97,7 @@ pub fn activity(online: &[u32]) -> Values {
         ];
         values.extend(used.map(|(metric, bytes)| (meter("node", -1, "", metric), Value::Level(bytes))));
     }
-    for disk in procfs::diskstats().unwrap_or_default() {
-        let device = block_device(disk.major as u32, disk.minor as u32);
-        let figures = [
-            ("reads", disk.reads),
-            ("writes", disk.writes),
-            ("read_bytes", disk.sectors_read * SECTOR_BYTES),
-            ("write_bytes", disk.sectors_written * SECTOR_BYTES),
-            ("busy_ns", disk.time_in_progress * 1_000_000),
-            ("queue_ns", disk.weighted_time_in_progress * 1_000_000),
-        ];
-        if !device.is_partition {
-            totals(
-                &mut values,
-                (if device.is_stacked { "stacked-disk" } else { "disk" }, -1, &device.name),
-                figures,
-            );
-        }
-    }
+    add_disks(&mut values);
     for (name, link) in procfs::net::dev_status().unwrap_or_default() {
         totals(
             &mut values,
@@ -122,6 +106,37 @@ pub fn activity(online: &[u32]) -> Values {
         );
     }
     values
+}
+
+fn add_disks(values: &mut Values) {
+    // By name, and by whether these are the hidden paths of a multipath NVMe disk, which older kernels count alone.
+    let mut disks = BTreeMap::<(String, bool), (bool, [u64; 6])>::new();
+    for disk in procfs::diskstats().unwrap_or_default() {
+        let (device, head) = (block_device(disk.major as u32, disk.minor as u32), multipath_head(&disk.name));
+        let bytes = [disk.sectors_read, disk.sectors_written].map(|sectors| sectors * SECTOR_BYTES);
+        let times_ns = [disk.time_in_progress, disk.weighted_time_in_progress].map(|ms| ms * 1_000_000);
+        if !device.is_partition {
+            let (is_stacked, sums) =
+                disks.entry((head.clone().unwrap_or(device.name), head.is_some())).or_default();
+            *is_stacked = device.is_stacked;
+            sums.iter_mut()
+                .zip([[disk.reads, disk.writes], bytes, times_ns].as_flattened())
+                .for_each(|(sum, figure)| *sum += figure);
+        }
+    }
+    for ((name, is_path), (is_stacked, sums)) in &disks {
+        if *is_path || !disks.contains_key(&(name.clone(), true)) {
+            let metrics = ["reads", "writes", "read_bytes", "write_bytes", "busy_ns", "queue_ns"];
+            let figures: [_; 6] = std::array::from_fn(|index| (metrics[index], sums[index]));
+            totals(values, (if *is_stacked { "stacked-disk" } else { "disk" }, -1, name), figures);
+        }
+    }
+}
+
+/// `nvme0n1` for `nvme0c3n1`.
+fn multipath_head(name: &str) -> Option<String> {
+    let (subsystem, rest) = name.strip_prefix("nvme")?.split_once('c')?;
+    Some(format!("nvme{subsystem}n{}", rest.split_once('n')?.1))
 }
 
 pub struct BlockDevice {

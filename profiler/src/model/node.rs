@@ -34,9 +34,9 @@ table! {
         queued_ns: i64,
         /// Their time from then until completion.
         device_ns: i64,
-        /// Requests by size. Element `i` counts those under `512 << i` bytes and not in an earlier one.
+        /// Requests by size. Element `i` counts those of up to `512 << i` bytes that are not in an earlier one.
         sizes: Vec<i64>,
-        /// The same by latency, under `1024 << i` ns. Requests that began before the recording are left out.
+        /// The same by latency, up to `1024 << i` ns. Requests that began before the recording are left out.
         latencies: Vec<i64>,
     }
 }

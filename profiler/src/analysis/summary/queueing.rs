@@ -22,9 +22,9 @@ pub fn finding(interference: &Interference, runnable_ns: i64, scale: Scale) -> O
         .into_iter()
         .next()
         .filter(|&(_, time_ns)| time_ns * CAUSE_PARTS >= runnable_ns.min(scale.wall_ns));
-    let neighbour = behind(Relation::Neighbour)
-        .next()
-        .filter(|_| is_cause(behind(Relation::Neighbour).map(|(_, time_ns)| time_ns).sum()));
+    // A kernel thread is often last on the CPU only because it woke the target.
+    let processes = || behind(Relation::Neighbour).filter(|((_, name), _)| !name.starts_with('['));
+    let neighbour = processes().next().filter(|_| is_cause(processes().map(|(_, time_ns)| time_ns).sum()));
     let idle_cpus = readings.total("cpu", None, "idle_ns") as f64 / readings.wall_ns.max(1) as f64;
     let (kind, title, evidence) = match (
         throttled,
@@ -59,7 +59,7 @@ pub fn finding(interference: &Interference, runnable_ns: i64, scale: Scale) -> O
         _ => (
             "runnable",
             format!("Waiting for a CPU, {total}"),
-            "mostly while an idle CPU wakes up".to_owned(),
+            "mostly behind kernel threads, or while an idle CPU wakes up".to_owned(),
         ),
     };
     let (gain, next) = (scale.of_active(runnable_ns), "--view system");
