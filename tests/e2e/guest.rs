@@ -25,7 +25,7 @@ fn an_idle_node_has_sane_times_and_no_disk_waits() {
 #[test]
 #[ignore = "mounts a cgroup hierarchy: runs in guests"]
 fn a_v1_cgroup_has_those_in_it_below_it_and_moved_into_it() {
-    for options in ["cpu,cpuacct", "none,name=jobs"] {
+    for options in ["pids", "none,name=jobs"] {
         let scratch = Scratch::new();
         scratch.script("", &format!("mkdir v1; mount -t cgroup -o {options} none v1")).ok();
         check_cgroup(&scratch, &scratch.path().join("v1"));

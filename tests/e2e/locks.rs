@@ -32,7 +32,9 @@ fn the_long_holder_is_blamed_for_a_convoy_even_through_a_tail_call() {
         assert_eq!([&holders["rows"][0]["lock"], &holders["rows"][0]["function"]], ["ledger_lock", holder]);
         assert_in("blame, %", percent(number(&holders["rows"][0]["wait_ns"]), blame_ns), 85.0..=100.0);
         assert!(list(&holders["rows"]).iter().all(|row| row["lock"] != "pool_work"));
-        let finding = &scratch.view("summary")["rows"][0];
+        let summary = scratch.view("summary");
+        assert!(!summary.to_string().contains("behind locks ("), "its own exiting threads are no neighbours");
+        let finding = &summary["rows"][0];
         assert!(
             finding["kind"] == "lock"
                 && finding["function"] == holder
@@ -130,11 +132,12 @@ fn spinning_is_contention() {
         "{lock}"
     );
     let true_ns = finished.fact("waited");
+    // The workload's clock also counts the interrupts that land on it, which are slow when emulated.
     assert_near(
         "spinning",
         number(&lock["spin_ns"]),
         true_ns,
-        15.0 + percent(stolen_ns() - stolen_before_ns, true_ns),
+        sized(15, 30) as f64 + percent(stolen_ns() - stolen_before_ns, true_ns),
     );
     assert_eq!(scratch.view("summary")["rows"][0]["kind"], "lock");
 }

@@ -34,7 +34,7 @@ fn a_slow_middle_stage_is_the_root_cause() {
 #[test]
 fn blame_passes_through_a_sleeping_stage_to_its_timer_and_never_to_a_bystander() {
     let scratch = Scratch::new();
-    let script = "$WORKLOADS/cpu busy 1000000 & $WORKLOADS/parallel sleepy-pipeline 200; kill $!";
+    let script = "$WORKLOADS/cpu busy 1000000 & $WORKLOADS/parallel sleepy-pipeline 50; kill $!";
     scratch.script("taskset 1 profiler record -o out --", script).ok();
     let graph = scratch.view("wait-graph --process sink");
     assert_eq!(graph["rows"][0]["cause"], "timer");

@@ -28,7 +28,7 @@ static void stages(int64_t blocks, int sleeps) {
         if (fork() == 0) {
             name_thread(names[stage]);
             for (int i = 0; stage == 0 ? i < blocks : take_block(input); i++) {
-                if (stage == 1 && sleeps) nap(5 * MS);
+                if (stage == 1 && sleeps) nap(30 * MS);
                 if (stage == 1 && !sleeps) transform();
                 if (stage < 3) pass_block(ends[1]);
             }

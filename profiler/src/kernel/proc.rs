@@ -148,6 +148,12 @@ pub fn pid_namespace() -> Result<u32> {
     Ok(fs::metadata("/proc/self/ns/pid")?.ino() as u32)
 }
 
+pub fn is_in_own_pid_namespace() -> bool {
+    /// The kernel's `PROC_PID_INIT_INO`.
+    const INITIAL: u32 = 0xefff_fffc;
+    pid_namespace().is_ok_and(|inode| inode != INITIAL)
+}
+
 pub fn setting(name: &str) -> Option<u64> {
     fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
 }

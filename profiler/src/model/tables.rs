@@ -107,7 +107,7 @@ table! {
         file_system: Text,
         /// For `runnable`: the process that had the CPU just before, as `name (pid)`; a kernel thread in brackets; `outside`; or `idle`.
         occupant: Text,
-        /// The occupant if it is a thread of the target, or -1.
+        /// The occupant if it is a thread of the target, or -1. For one that was exiting, the first thread of its process.
         occupant_thread_id: ThreadId,
         /// The system call that it was in. Empty if there is none.
         syscall: Text,

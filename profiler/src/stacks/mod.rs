@@ -72,7 +72,8 @@ impl Assembler {
             processes.expect(*pid);
         }
         let origin = Origin { start_ns: origin_ns, grid_shift: grid::shift_for(cpus) };
-        let (seen, has_outside_row) = (node::Seen::new(), *target == Target::All);
+        let (seen, has_outside_row) =
+            (node::Seen::new(), *target == Target::All && crate::kernel::proc::is_in_own_pid_namespace());
         let (catalogue, locks, faults, part, lost) = Default::default();
         Self {
             origin,

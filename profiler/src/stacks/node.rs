@@ -102,9 +102,20 @@ fn label(name: &str, pid: u32) -> String {
 
 impl Assembler {
     pub(super) fn sighting(&mut self, Sighting { header, who, about, amount }: &Sighting, period_ns: u64) {
-        let (thread_id, name) = self.identify(who);
+        let (mut thread_id, name) = self.identify(who);
+        // A thread of the target looks like a neighbour to the probes once it has made its last report.
+        if who.role == role::NEIGHBOUR && matches!(header.kind, kind::TICK | kind::OCCUPANT) {
+            thread_id = self.threads.first_of_process(who.pid).unwrap_or(thread_id);
+        }
         match header.kind {
-            kind::TICK => self.seen.add_tick(header.cpu, *amount != 0, period_ns, who.pid, name, false),
+            kind::TICK => self.seen.add_tick(
+                header.cpu,
+                *amount != 0,
+                period_ns,
+                who.pid,
+                name,
+                thread_id != ThreadId::NONE,
+            ),
             kind::IDLE_END => {
                 *self
                     .seen

@@ -172,6 +172,8 @@ pub struct Threads {
     count: i32,
     missed_by_forgotten: u64,
     last_checkpoint_ns: u64,
+    /// The first thread of each process.
+    by_pid: FxHashMap<u32, ThreadId>,
     outside_id: Option<ThreadId>,
     /// Sampled time beyond our PID namespace since the last checkpoint, by CPU.
     outside_ns: BTreeMap<u32, u64>,
@@ -179,11 +181,12 @@ pub struct Threads {
 
 impl Threads {
     pub fn new(origin: Origin) -> Self {
-        let (by_key, by_own_tid, outside_ns) = Default::default();
+        let (by_key, by_own_tid, by_pid, outside_ns) = Default::default();
         Self {
             origin,
             by_key,
             by_own_tid,
+            by_pid,
             count: 0,
             missed_by_forgotten: 0,
             last_checkpoint_ns: origin.start_ns,
@@ -210,6 +213,7 @@ impl Threads {
                 alive: true,
                 ..join()
             };
+            self.by_pid.entry(report.pid).or_insert(row.thread_id);
             self.by_own_tid.extend(
                 [row.process_id, ProcessId::NONE].map(|process| ((process, report.own_tid), row.thread_id)),
             );
@@ -235,6 +239,10 @@ impl Threads {
     pub fn by_own_tid(&self, waiter: &Thread, tid: Option<u32>, is_shared: bool) -> ThreadId {
         let find = |process| self.by_own_tid.get(&(process, tid?)).copied();
         find(waiter.process_id).or_else(|| find(ProcessId::NONE).filter(|_| is_shared)).unwrap_or_default()
+    }
+
+    pub fn first_of_process(&self, pid: u32) -> Option<ThreadId> {
+        self.by_pid.get(&pid).copied()
     }
 
     pub fn living(&self) -> impl Iterator<Item = &Thread> {
@@ -278,6 +286,7 @@ impl Threads {
         let remembered: FxHashSet<ThreadId> =
             self.by_key.values().map(|thread| thread.row.thread_id).collect();
         self.by_own_tid.retain(|_, id| remembered.contains(id));
+        self.by_pid.retain(|_, id| remembered.contains(id));
         self.add_outside_rows(end_ns, part);
         self.last_checkpoint_ns = end_ns;
     }
