@@ -91,12 +91,20 @@ pub fn print(title: &str, unit: &str, tools: &[&str], figures: &[[f64; 2]]) {
     print_table(title, &["Tool", unit, "Added", "Ours / this"], tools.iter().copied().zip(figures).map(row));
 }
 
-/// `pid` is this process's newest child.
-pub fn attach(bench: &Bench, tool: &str, pid: u32) -> Result<Child> {
-    // offcputime knows only the ids of the initial PID namespace.
+/// The id that a child of this process has in the initial PID namespace.
+fn host_pid(bench: &Bench, pid: u32) -> Result<String> {
     let children = bench.sh.read_file(format!("{HOST_PROC}/thread-self/children"))?;
-    let host_pid = children.split_whitespace().last().filter(|_| tool.starts_with("offcputime"));
-    let mut command = Command::from(bench.command(tool).arg(host_pid.map_or(pid.to_string(), str::to_owned)));
+    let is_it = |child: &&str| {
+        let status = bench.sh.read_file(format!("{HOST_PROC}/{child}/status")).unwrap_or_default();
+        status.lines().any(|line| line.starts_with("NSpid:") && line.ends_with(&format!("\t{pid}")))
+    };
+    Ok(children.split_whitespace().find(is_it).context("the workload died")?.to_owned())
+}
+
+pub fn attach(bench: &Bench, tool: &str, pid: u32) -> Result<Child> {
+    // offcputime ignores PID namespaces.
+    let pid = if tool.starts_with("offcputime") { host_pid(bench, pid)? } else { pid.to_string() };
+    let mut command = Command::from(bench.command(tool).arg(pid));
     let mut child = command
         .stdout(std::fs::File::create(bench.sh.current_dir().join("log"))?)
         .stderr(Stdio::null())
