@@ -27,8 +27,10 @@ echo "guest: Linux $(uname -r)"
 read -r tests < /tests
 read -r filters < /filters
 # The tests under `host` need a compiler, Python or sudo. Those under `guest` are ignored elsewhere.
+# Those under `report` do not depend on the kernel. Concurrency needs two free CPUs, and an emulated collector takes one.
+skips="--skip host:: --skip report:: --skip parallel::phases --skip parallel::threads_ --skip parallel::six"
 # shellcheck disable=SC2086
-if PROFILER_TEST_GUEST=1 "$tests" --test-threads=1 --include-ignored --skip host:: --skip irreversible:: $filters &&
+if PROFILER_TEST_GUEST=1 "$tests" --test-threads=1 --include-ignored $skips --skip irreversible:: $filters &&
     PROFILER_TEST_GUEST=1 "$tests" --test-threads=1 --include-ignored irreversible::; then
     echo "guest: all passed"
 fi

@@ -40,7 +40,7 @@ fn cpus_may_go_and_come_before_and_during_a_recording() {
     let scratch = Scratch::new();
     set_online("0");
     let recording = attach(&scratch, "--all", || {
-        for program in ["@cpu busy 2500", "@processes work 2500"] {
+        for program in ["@cpu busy 6000", "@processes work 6000"] {
             set_online("0");
             set_online("1");
             scratch.run(&format!("taskset 2 {program}")).ok();

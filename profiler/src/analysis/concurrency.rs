@@ -49,6 +49,8 @@ pub struct Concurrency {
     /// Wall time with exactly one thread that could run, and with none.
     pub serial_ns: i64,
     pub blocked_ns: i64,
+    /// Wall time with any thread waiting for a CPU.
+    pub with_queue_ns: i64,
     oversubscribed_ns: i64,
     busy_ns: i64,
     queued_ns: i64,
@@ -67,6 +69,7 @@ impl Concurrency {
             wall_ns: 0,
             serial_ns: 0,
             blocked_ns: 0,
+            with_queue_ns: 0,
             oversubscribed_ns: 0,
             busy_ns: 0,
             queued_ns: 0,
@@ -226,6 +229,7 @@ impl Fold for Concurrency {
             by_level[busy] += length_ns;
             self.wall_ns += length_ns;
             self.busy_ns += busy as i64 * length_ns;
+            self.with_queue_ns += if queued > 0 { length_ns } else { 0 };
             match busy + queued {
                 0 => self.blocked_ns += length_ns,
                 1 => self.serial_ns += length_ns,

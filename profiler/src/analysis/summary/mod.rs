@@ -212,7 +212,8 @@ impl Overview {
         let in_kernel_lock =
             findings.iter().any(|finding| finding.kind == "lock") && self.threading.waits_in_kernel();
         findings.extend(stalls.findings(&times, idle_ns, scale, in_kernel_lock));
-        findings.extend(queueing::finding(&interference, stalls.runnable_ns(&times), scale));
+        let with_queue_ns = self.threading.concurrency.with_queue_ns;
+        findings.extend(queueing::finding(&interference, stalls.runnable_ns(&times), with_queue_ns, scale));
         // A bottleneck names its own hot function.
         let named = findings
             .iter()
