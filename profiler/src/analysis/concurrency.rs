@@ -49,8 +49,8 @@ pub struct Concurrency {
     /// Wall time with exactly one thread that could run, and with none.
     pub serial_ns: i64,
     pub blocked_ns: i64,
-    /// Wall time with any thread waiting for a CPU.
-    pub with_queue_ns: i64,
+    /// Time in the run queue, of no more threads at once than there are CPUs.
+    pub queue_head_ns: i64,
     oversubscribed_ns: i64,
     busy_ns: i64,
     queued_ns: i64,
@@ -69,7 +69,7 @@ impl Concurrency {
             wall_ns: 0,
             serial_ns: 0,
             blocked_ns: 0,
-            with_queue_ns: 0,
+            queue_head_ns: 0,
             oversubscribed_ns: 0,
             busy_ns: 0,
             queued_ns: 0,
@@ -229,7 +229,7 @@ impl Fold for Concurrency {
             by_level[busy] += length_ns;
             self.wall_ns += length_ns;
             self.busy_ns += busy as i64 * length_ns;
-            self.with_queue_ns += if queued > 0 { length_ns } else { 0 };
+            self.queue_head_ns += queued.min(run.cpus.len()) as i64 * length_ns;
             match busy + queued {
                 0 => self.blocked_ns += length_ns,
                 1 => self.serial_ns += length_ns,

@@ -204,16 +204,19 @@ impl Overview {
             cost,
             ..
         } = self.totals;
+        // A pool that wakes all at once queues for a lot of thread time in very little wall time.
+        let runnable_ns = stalls.runnable_ns(&times);
+        let head_ns = runnable_ns.min(self.threading.concurrency.queue_head_ns);
         let active_ns = times.time_ns(State::Running)
             + stalls.stalled_ns(&times, idle_ns)
-            + self.threading.lock_waiting_ns();
+            + self.threading.lock_waiting_ns()
+            - (runnable_ns - head_ns);
         let scale = Scale { wall_ns: self.threading.concurrency.wall_ns, active_ns };
         let mut findings = self.threading.findings(scale);
         let in_kernel_lock =
             findings.iter().any(|finding| finding.kind == "lock") && self.threading.waits_in_kernel();
         findings.extend(stalls.findings(&times, idle_ns, scale, in_kernel_lock));
-        let with_queue_ns = self.threading.concurrency.with_queue_ns;
-        findings.extend(queueing::finding(&interference, stalls.runnable_ns(&times), with_queue_ns, scale));
+        findings.extend(queueing::finding(&interference, runnable_ns, head_ns, scale));
         // A bottleneck names its own hot function.
         let named = findings
             .iter()

@@ -10,13 +10,8 @@ const CAUSE_PARTS: i64 = 3;
 /// The share of the node's CPU time from which other processes are worth a word.
 const BUSY_PERCENT: i64 = 20;
 
-/// `runnable_ns` is the waiting that no lock accounts for, and `with_queue_ns` the wall time with any at all.
-pub fn finding(
-    interference: &Interference,
-    runnable_ns: i64,
-    with_queue_ns: i64,
-    scale: Scale,
-) -> Option<Finding> {
+/// `runnable_ns` is the waiting that no lock accounts for, and `head_ns` the part that counts towards a gain.
+pub fn finding(interference: &Interference, runnable_ns: i64, head_ns: i64, scale: Scale) -> Option<Finding> {
     let Interference { occupants, crowded, readings } = interference;
     let (all_ns, total) = (occupants.total().max(1), duration(runnable_ns));
     let behind =
@@ -67,8 +62,7 @@ pub fn finding(
             "mostly behind kernel threads, or while an idle CPU wakes up".to_owned(),
         ),
     };
-    // A pool that wakes all at once queues for a lot of thread time in very little wall time.
-    let (gain, next) = (scale.of_active(runnable_ns).min(scale.of_wall(with_queue_ns)), "--view system");
+    let (gain, next) = (scale.of_active(head_ns), "--view system");
     (runnable_ns > 0).then(|| Finding {
         kind,
         title,
