@@ -27,11 +27,29 @@ echo "guest: Linux $(uname -r)"
 read -r tests < /tests
 read -r filters < /filters
 # The tests under `host` need a compiler, Python or sudo. Those under `guest` are ignored elsewhere.
-# Those under `report` do not depend on the kernel. Concurrency needs two free CPUs, and an emulated collector takes one.
-skips="--skip host:: --skip report:: --skip parallel::phases --skip parallel::threads_ --skip parallel::six"
+# Those under `report` and `tui` do not depend on the kernel. Concurrency needs two free CPUs, and an emulated collector takes one.
+skips="--skip host:: --skip report:: --skip tui:: --skip parallel::phases --skip parallel::threads_ --skip parallel::six"
+
+run() {
+    { PROFILER_TEST_GUEST=1 "$tests" --test-threads=1 --include-ignored "$@" && echo "guest: ran clean"; } 2>&1 | tee /tmp/log
+    grep -qx "guest: ran clean" /tmp/log
+}
+
+# When the host deschedules an emulated CPU, the guest sees no stolen time: only a clock that jumps. So a
+# measurement that misses its bounds is taken once more, against the same bounds. Any other failure stands.
+measure_again() {
+    failed=$(sed -n 's/^---- \(.*\) stdout ----$/\1/p' /tmp/log)
+    [ -n "$failed" ] || return 1
+    for name in $failed; do
+        [ -e "/tmp/off-bounds-$name" ] || return 1
+    done
+    echo "guest: measuring again: $failed"
+    # shellcheck disable=SC2086
+    run --exact $failed
+}
+
 # shellcheck disable=SC2086
-if PROFILER_TEST_GUEST=1 "$tests" --test-threads=1 --include-ignored $skips --skip irreversible:: $filters &&
-    PROFILER_TEST_GUEST=1 "$tests" --test-threads=1 --include-ignored irreversible::; then
+if { run $skips --skip irreversible:: $filters || measure_again; } && run irreversible::; then
     echo "guest: all passed"
 fi
 poweroff -f

@@ -83,7 +83,11 @@ impl Scratch {
 
 /// Emulated CPUs are tens of times slower, so a guest does less of anything that is counted out.
 pub fn sized(on_host: i64, in_guest: i64) -> i64 {
-    if std::env::var_os("PROFILER_TEST_GUEST").is_some() { in_guest } else { on_host }
+    if is_guest() { in_guest } else { on_host }
+}
+
+fn is_guest() -> bool {
+    std::env::var_os("PROFILER_TEST_GUEST").is_some()
 }
 
 #[track_caller]
@@ -137,6 +141,10 @@ pub fn percent(part: i64, whole: i64) -> f64 {
 #[track_caller]
 pub fn assert_in(what: &str, value: f64, range: RangeInclusive<f64>) {
     println!("{what}: {value:.2}");
+    if is_guest() && !range.contains(&value) {
+        // Tells the guest's init that it was a measurement which failed this test.
+        fs::write(format!("/tmp/off-bounds-{}", std::thread::current().name().unwrap()), "").unwrap();
+    }
     assert!(range.contains(&value), "{what} is {value:.2}, outside {range:?}");
 }
 
