@@ -1,7 +1,7 @@
 //! A system-wide Linux profiler. Data flows one way, and a module imports only those before it:
 //!
 //! ```text
-//! probes ──▶ collect ──▶ stacks ──▶ store ──▶ analysis ──▶ report ──▶ cli
+//! probes ──▶ collect ──▶ stacks ──▶ store ──▶ analysis ──▶ report ──▶ tui ──▶ cli
 //!               │           │         │          │
 //!             kernel      binary    ╰── model ───╯
 //! ```
@@ -22,3 +22,4 @@ mod record;
 mod report;
 mod stacks;
 pub mod store;
+mod tui;

@@ -105,7 +105,9 @@ fn write_example(directory: &Path, recording: &str) {
         Run { format: FORMAT, recording: recording.to_owned(), target, cpus: vec![0, 1], ..Run::default() };
     let mut writer = Writer::create(directory, run).unwrap();
     writer.add(&part, Cost::default()).unwrap();
-    writer.finish(None, true, || Cost { cpu_ns: 50 * MS, peak_memory_bytes: 30_000_000 }).unwrap();
+    writer
+        .finish(Lines::default(), true, || Cost { cpu_ns: 50 * MS, peak_memory_bytes: 30_000_000 })
+        .unwrap();
 }
 
 fn example() -> Scratch {

@@ -7,7 +7,8 @@ use crate::support::*;
 #[test]
 fn hundreds_of_brief_processes_have_whole_named_stacks() {
     let (scratch, children) = (Scratch::new(), sized(1000, 150));
-    let _load = Running::start(&mut scratch.command("@cpu busy 1000000"));
+    // An emulated collector is a whole CPU's load by itself.
+    let _load = (!is_guest()).then(|| Running::start(&mut scratch.command("@cpu busy 1000000")));
     let stolen_before_ns = stolen_ns();
     let (recording, finished) = record_with(&scratch, "", &format!("@processes spawn {children}"));
     // A child has one row before its exec, and one after.

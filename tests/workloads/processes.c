@@ -17,10 +17,6 @@ static void become_worker(const char *ms) {
 static void spawn(int64_t children) {
     for (int i = 0; i < children; i++) {
         if (fork() == 0) become_worker("10");
-        // A child wakes its parent before it has finished exiting, and to reap it then would leave the rest uncounted.
-        siginfo_t ended;
-        require(waitid(P_ALL, 0, &ended, WEXITED | WNOWAIT) == 0, "waitid");
-        nap(2 * MS);
         wait(NULL);
     }
     fact("children_usage", usage_ns(RUSAGE_CHILDREN));

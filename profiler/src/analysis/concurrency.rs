@@ -11,14 +11,13 @@ use super::levels::Levels;
 use super::library::Site;
 use super::source::{Source, stretched};
 use super::units::{count, duration, share};
-use super::{Cell, Column, Fold, Page, Table};
+use super::{Bands, Cell, Column, Fold, Page, Query, Table};
 use crate::model::State;
 
 const BANDS: [&str; 4] = ["idle", "poor", "ok", "ideal"];
 
-/// VTune's bands: poor up to 50% of the target, and OK up to 85%.
-fn band(busy: usize, target: usize) -> usize {
-    [0, 50, 85].iter().take_while(|&&percent| busy * 100 > percent * target).count()
+fn band(busy: usize, target: usize, Bands([poor, ok]): Bands) -> usize {
+    [0, poor, ok].iter().take_while(|&&percent| busy * 100 > percent * target).count()
 }
 
 #[derive(Clone, Copy, Default)]
@@ -41,6 +40,7 @@ impl Times {
 pub struct Concurrency {
     grouping: Grouping,
     asked_target: Option<usize>,
+    bands: Bands,
     /// The number of CPUs that would be ideal.
     pub target: usize,
     /// Wall time by band and by busy CPUs.
@@ -59,11 +59,12 @@ pub struct Concurrency {
 }
 
 impl Concurrency {
-    pub fn new(grouping: Grouping, target: Option<usize>) -> Self {
+    pub fn new(grouping: Grouping, query: &Query) -> Self {
         let (histogram, groups) = Default::default();
         Self {
             grouping,
-            asked_target: target,
+            asked_target: query.target_cpus,
+            bands: query.bands,
             target: 1,
             histogram,
             wall_ns: 0,
@@ -160,10 +161,17 @@ impl Concurrency {
             ("", ""),
         ]);
         Table {
-            title: format!("Wall time: {}", duration(self.wall_ns)),
+            title: format!(
+                "Wall time: {}. Poor to {}%, OK to {}% of {}",
+                duration(self.wall_ns),
+                self.bands.0[0],
+                self.bands.0[1],
+                count(self.target as u64, "CPU")
+            ),
             columns,
             rows: self.histogram.iter().map(row).collect(),
-            omitted: 0,
+            is_whole: true,
+            ..Table::default()
         }
     }
 
@@ -194,7 +202,7 @@ impl Concurrency {
             title: "Shares of wall time, with the system code that each function calls".to_owned(),
             columns: [columns, grouping.owner_columns(), grouping.code_columns()].concat(),
             rows: groups.into_iter().map(row).collect(),
-            omitted: 0,
+            ..Table::default()
         }
     }
 }
@@ -240,7 +248,7 @@ impl Fold for Concurrency {
         for (busy, wall_ns) in
             by_level.into_iter().enumerate().filter(|&(busy, wall_ns)| wall_ns > 0 || busy <= target)
         {
-            *self.histogram.entry((busy, band(busy, target))).or_default() += wall_ns;
+            *self.histogram.entry((busy, band(busy, target, self.bands))).or_default() += wall_ns;
         }
         self.grouping.begin(source);
         let mut by_stack = FxHashMap::<_, Times>::default();
@@ -268,9 +276,9 @@ mod tests {
     #[test]
     fn bands_end_at_50_and_85_percent() {
         assert_eq!(
-            [0, 1, 10, 11, 17, 18, 40].map(|busy| BANDS[band(busy, 20)]),
+            [0, 1, 10, 11, 17, 18, 40].map(|busy| BANDS[band(busy, 20, Bands::default())]),
             ["idle", "poor", "poor", "ok", "ok", "ideal", "ideal"]
         );
-        assert_eq!([1, 2].map(|target| BANDS[band(1, target)]), ["ideal", "poor"]);
+        assert_eq!([1, 2].map(|target| BANDS[band(1, target, Bands::default())]), ["ideal", "poor"]);
     }
 }

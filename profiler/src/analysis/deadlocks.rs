@@ -132,5 +132,10 @@ pub fn table(deadlocks: &[Deadlock]) -> Table {
         .iter()
         .zip(1..)
         .flat_map(|(deadlock, cycle)| deadlock.links.iter().map(move |link| row(cycle, link)));
-    Table { title: "Deadlocks".to_owned(), columns: Column::all(&columns), rows: rows.collect(), omitted: 0 }
+    Table {
+        title: "Deadlocks".to_owned(),
+        columns: Column::all(&columns),
+        rows: rows.collect(),
+        ..Table::default()
+    }
 }

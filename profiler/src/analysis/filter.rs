@@ -4,14 +4,17 @@ use std::ops::Range;
 
 use super::source::Source;
 use crate::model::{Frame, Thread};
+use crate::store::Stored;
 
 /// The kernel cuts a name to this many bytes.
 const NAME_BYTES: usize = 15;
 
-#[derive(Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Filter {
     pub from_ns: Option<i64>,
     pub to_ns: Option<i64>,
+    /// Only this much of the end.
+    pub last_ns: Option<i64>,
     /// Names or ids.
     pub processes: Vec<String>,
     pub threads: Vec<String>,
@@ -46,8 +49,10 @@ fn is_function(wanted: &str, frame: &Frame) -> bool {
 }
 
 impl Filter {
-    pub(super) fn window(&self) -> Range<i64> {
-        self.from_ns.unwrap_or(0)..self.to_ns.unwrap_or(i64::MAX)
+    pub(super) fn window(&self, stored: &Stored) -> Range<i64> {
+        let late_ns = self.last_ns.map_or(0, |last_ns| stored.run.duration_ns - last_ns);
+        let from_ns = self.from_ns.unwrap_or(0).max(late_ns).max(stored.from_ns);
+        from_ns..self.to_ns.unwrap_or(i64::MAX).max(from_ns)
     }
 
     pub(super) fn keeps_thread(&self, thread: &Thread) -> bool {
@@ -71,6 +76,19 @@ impl Filter {
         any(&self.functions, |wanted| is_function(wanted, frame))
     }
 
+    /// For each frame, whether it is of the function that a view is about. A whole name beats the end of
+    /// one, and `--module` chooses among namesakes.
+    pub(super) fn subjects(&self, frames: &[Frame]) -> Vec<bool> {
+        let rank = |frame: &Frame| {
+            let is_exact = self.functions.iter().any(|wanted| **wanted == *frame.function);
+            (!self.functions.is_empty() && self.keeps_function(frame))
+                .then(|| (self.keeps_module(frame), is_exact))
+        };
+        let ranks: Vec<_> = frames.iter().map(rank).collect();
+        let best = ranks.iter().copied().max().flatten();
+        ranks.into_iter().map(|rank| rank.is_some() && rank == best).collect()
+    }
+
     pub(super) fn is_on_code(&self) -> bool {
         !self.modules.is_empty() || !self.functions.is_empty()
     }
@@ -86,7 +104,7 @@ impl Filter {
                     .map(|value| format!("No {kind} matches {value:?}.")),
             );
         };
-        let (threads, frames) = (&source.threads, &source.frames);
+        let (threads, frames) = (source.threads, source.frames);
         check("process", &self.processes, &|wanted| {
             threads.iter().any(|thread| is_task(wanted, thread.pid, &thread.process))
         });
@@ -104,30 +122,9 @@ impl Filter {
     }
 }
 
-/// The part of `amount` that falls in `window`, if it is spread evenly over `span`.
-pub(super) fn clip(amount: i64, span: Range<i64>, window: &Range<i64>) -> i64 {
-    if span.start >= window.start && span.end <= window.end {
-        return amount;
-    }
-    let overlap = (span.end.min(window.end) - span.start.max(window.start)).max(0);
-    (i128::from(amount) * i128::from(overlap) / i128::from((span.end - span.start).max(1))) as i64
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn the_two_sides_of_any_cut_add_up() {
-        let mut random = fastrand::Rng::with_seed(1);
-        for _ in 0..5000 {
-            let (amount, start, cut) =
-                (random.i64(0..1 << 50), random.i64(0..1 << 45), random.i64(0..1 << 46));
-            let span = start..start + random.i64(1..1 << 45);
-            let sides = clip(amount, span.clone(), &(0..cut)) + clip(amount, span, &(cut..i64::MAX));
-            assert!((0..=1).contains(&(amount - sides)));
-        }
-    }
 
     #[test]
     fn names_match_as_people_type_them() {

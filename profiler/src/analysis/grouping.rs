@@ -21,7 +21,7 @@ pub enum GroupBy {
 }
 
 /// Stands for one distinct list of cells.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key(u32);
 
 impl Key {
@@ -54,6 +54,7 @@ impl Grouping {
         match (query.view, query.group_by.iter().max()) {
             (
                 View::Summary
+                | View::Source
                 | View::Locks
                 | View::Holders
                 | View::WaitGraph
@@ -64,7 +65,7 @@ impl Grouping {
                 Some(_),
             ) => {
                 bail!(
-                    "the {} view cannot be grouped. These can: hotspots, top-down, bottom-up, threads, waits, concurrency",
+                    "the {} view cannot be grouped. These can: hotspots, top-down, bottom-up, callers, timeline, threads, waits, concurrency",
                     name_of(&query.view)
                 )
             }
@@ -74,9 +75,15 @@ impl Grouping {
                     name_of(by)
                 )
             }
-            (View::Threads, None) => task = Some(GroupBy::Thread),
+            (View::Timeline, Some(by)) if *by > GroupBy::Cpu => {
+                bail!("the timeline groups by thread, process or cpu")
+            }
+            (View::Callers, _) if task.is_some() || by_cpu => {
+                bail!("the callers view groups by function, line or module")
+            }
+            (View::Threads | View::Timeline, None) => task = Some(GroupBy::Thread),
             (View::Hotspots | View::Concurrency | View::Summary, None)
-            | (View::TopDown | View::BottomUp, _) => code = code.or(Some(GroupBy::Function)),
+            | (View::TopDown | View::BottomUp | View::Callers, _) => code = code.or(Some(GroupBy::Function)),
             _ => {}
         }
         let (keys, cells) = ([(Vec::new(), Key::EMPTY)].into_iter().collect(), vec![Vec::new()]);
@@ -201,9 +208,21 @@ impl Grouping {
         *self.frames[id.index()].insert(key)
     }
 
+    /// The current result's frames that [`code`](Self::code) was asked about.
+    pub fn known_code(&self) -> impl Iterator<Item = (FrameId, Key)> {
+        self.frames.iter().zip(0..).filter_map(|(key, id)| Some((FrameId(id), (*key)?)))
+    }
+
     /// CPU time by owner and stack.
     pub fn cpu_time(&mut self, source: &Source) -> Result<FxHashMap<(Key, StackId), i64>> {
         self.begin(source);
+        if !self.has_owner() {
+            return Ok(source
+                .cpu_by_stack()?
+                .into_iter()
+                .map(|(stack, time_ns)| ((Key::EMPTY, stack), time_ns))
+                .collect());
+        }
         let mut time_ns = FxHashMap::default();
         source.samples(|sample, thread| {
             *time_ns.entry((self.owner(source, thread, sample.cpu), sample.stack_id)).or_default() +=

@@ -48,7 +48,7 @@ impl Hotspots {
             title: cpu_title(all_ns),
             columns: [time_columns().to_vec(), grouping.owner_columns(), grouping.code_columns()].concat(),
             rows: groups.into_iter().map(row).collect(),
-            omitted: 0,
+            ..Table::default()
         }
     }
 }

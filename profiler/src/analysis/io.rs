@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use profiler_common::block::{BUCKETS, LATENCY_SHIFT, SIZE_SHIFT};
 
-use super::library::functions;
+use super::heat::Heat;
+use super::library::{Site, Spot, functions};
 use super::readings::Readings;
 use super::source::Source;
 use super::units::bytes;
@@ -59,7 +60,9 @@ pub struct BlockIo {
     /// By process, pid and device.
     owners: BTreeMap<(Text, i32, Text), Traffic>,
     all: Traffic,
-    slowest: Vec<(Request, Vec<Text>)>,
+    /// Requests by latency bucket.
+    heat: Heat,
+    slowest: Vec<(Request, (Spot, Vec<Text>))>,
     readings: Readings,
 }
 
@@ -70,9 +73,13 @@ impl Fold for BlockIo {
             Some(_) => source.thread(thread).map(|thread| thread.process.clone()),
             None => source.filter.keeps_stranger(pid, name).then(|| name.clone()),
         };
-        source.stored.scan(&[], |rows: Vec<Io>| {
+        self.heat.begin(source.span());
+        source.scan(&[], |rows: &[Io]| {
             for row in rows.iter().filter(|row| !row.lower && source.overlaps(row.time_ns..row.end_ns)) {
                 if let Some(process) = owner(row.thread_id, row.pid, &row.process) {
+                    for (&count, bucket) in row.latencies.iter().zip(0..).filter(|(count, _)| **count > 0) {
+                        self.heat.add(bucket, count, row.time_ns..row.end_ns);
+                    }
                     let traffic = self.owners.entry((process, row.pid, row.device.clone())).or_default();
                     [traffic, &mut self.all].into_iter().for_each(|sums| {
                         sums.add(row, |amount| source.clip(amount, row.time_ns..row.end_ns))
@@ -80,22 +87,21 @@ impl Fold for BlockIo {
                 }
             }
         })?;
-        source.stored.scan(&[], |mut rows: Vec<Request>| {
-            rows.retain(|row| {
+        source.scan(&[], |rows: &[Request]| {
+            let is_kept = |row: &&Request| {
                 !row.lower
                     && source.span().contains(&row.time_ns)
                     && owner(row.thread_id, row.pid, &row.process).is_some()
-            });
+            };
+            let mut rows: Vec<&Request> = rows.iter().filter(is_kept).collect();
             rows.sort_by_key(|row| Reverse(row.queued_ns + row.device_ns));
             let stack = |id: StackId| {
-                if id.index() < source.stacks.len() { functions(source, id, |_| false) } else { Vec::new() }
+                let site = source.stacks.get(id.index()).and_then(|_| Site::of(source, id));
+                site.map(|site| (Spot::of(site.innermost), functions(source, id, |_| false)))
+                    .unwrap_or_default()
             };
-            self.slowest.extend(
-                rows.into_iter()
-                    .take(SLOWEST_KEPT)
-                    .map(|row| (stack(row.stack_id), row))
-                    .map(|(stack, row)| (row, stack)),
-            );
+            self.slowest
+                .extend(rows.into_iter().take(SLOWEST_KEPT).map(|row| (row.clone(), stack(row.stack_id))));
             self.slowest.sort_by_key(|(row, _)| Reverse(row.queued_ns + row.device_ns));
             self.slowest.truncate(SLOWEST_KEPT);
         })?;
@@ -109,16 +115,11 @@ impl BlockIo {
             [Operation::Read, Operation::Write].map(|operation| bytes(self.all.bytes[operation as usize]));
         let sections = vec![
             ("devices", self.devices()),
-            (
-                "latencies",
-                histogram("Latency", "up_to_ns", &self.all.latencies, |bucket| {
-                    Cell::Duration(1 << (bucket + LATENCY_SHIFT))
-                }),
-            ),
+            ("latencies", self.latencies()),
             (
                 "sizes",
-                histogram("Size", "up_to_bytes", &self.all.sizes, |bucket| {
-                    Cell::Bytes(1 << (bucket + SIZE_SHIFT))
+                histogram("Size", "up_to_bytes=Up_to", &self.all.sizes, |bucket| {
+                    vec![Cell::Bytes(1 << (bucket + SIZE_SHIFT))]
                 }),
             ),
             ("slowest", self.slowest()),
@@ -130,7 +131,12 @@ impl BlockIo {
         };
         let sentences =
             vec!["Only local block devices are here. For NFS, Lustre and FUSE, see --view files.".to_owned()];
-        Page { table, sections, sentences, ..Page::default() }
+        Page {
+            table,
+            sections,
+            sentences,
+            facts: vec![("step_ns".to_owned(), Cell::Duration(self.heat.step_ns()))],
+        }
     }
 
     fn owners(&self) -> Table {
@@ -168,6 +174,14 @@ impl BlockIo {
              queued_ns device_ns discard_bytes sizes latencies",
         );
         Table::new("", columns, owners.into_iter().map(row))
+    }
+
+    fn latencies(&self) -> Table {
+        let hottest = self.heat.hottest();
+        let cells = |bucket: u32| {
+            vec![Cell::Duration(1 << (bucket + LATENCY_SHIFT)), self.heat.cell(bucket.into(), hottest)]
+        };
+        histogram("Latency", "up_to_ns=Up_to requests_by_step=Over_time", &self.all.latencies, cells)
     }
 
     fn disks(&self) -> impl Iterator<Item = (&'static str, Text)> {
@@ -224,7 +238,7 @@ impl BlockIo {
     }
 
     fn slowest(&self) -> Table {
-        let row = |(request, stack): &(Request, Vec<Text>)| {
+        let row = |(request, (spot, stack)): &(Request, (Spot, Vec<Text>))| {
             let times = [request.queued_ns + request.device_ns, request.queued_ns, request.time_ns]
                 .map(Cell::Duration);
             let operation = if request.writeback { "writeback" } else { request.operation.name() };
@@ -232,22 +246,28 @@ impl BlockIo {
                 &times[..],
                 &[Cell::Bytes(request.bytes)],
                 &[operation, &request.device, &request.process].map(Cell::from),
-                &[Cell::Stack(stack.clone())],
+                &[
+                    Cell::Number(request.pid.into()),
+                    Cell::Text(spot.function.clone()),
+                    spot.source.as_str().into(),
+                    Cell::Stack(stack.clone()),
+                ],
             ]
             .concat()
         };
         let columns = Column::parse(
-            "latency_ns=Latency queued_ns=Queued time_ns=At bytes=Size operation=Operation device=Device process=Process stack=",
+            "latency_ns=Latency queued_ns=Queued time_ns=At bytes=Size operation=Operation device=Device process=Process pid function source stack=",
         );
         Table::new("The slowest requests", columns, self.slowest.iter().map(row))
     }
 }
 
 /// The buckets from the first that has a count to the last.
-fn histogram(title: &str, key: &str, counts: &[i64], top: impl Fn(u32) -> Cell) -> Table {
+fn histogram(title: &str, columns: &str, counts: &[i64], cells: impl Fn(u32) -> Vec<Cell>) -> Table {
     let (all, first) = (counts.iter().sum(), counts.iter().position(|&count| count > 0).unwrap_or(0));
     let end = counts.iter().rposition(|&count| count > 0).map_or(0, |last| last + 1);
-    let rows = (first..end)
-        .map(|bucket| vec![top(bucket as u32), Cell::Count(counts[bucket]), Cell::Bar(counts[bucket], all)]);
-    Table::new(title, Column::parse(&format!("{key}=Up_to requests=Requests =")), rows)
+    let rows = (first..end).map(|bucket| {
+        [cells(bucket as u32), vec![Cell::Count(counts[bucket]), Cell::Bar(counts[bucket], all)]].concat()
+    });
+    Table::new(title, Column::parse(&format!("{columns} requests=Requests =")), rows).whole()
 }

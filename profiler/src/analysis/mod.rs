@@ -1,17 +1,23 @@
 //! The views. Each is a fold over the rows of one result after another, under a filter, and merges
 //! them by name. Every figure that is shown anywhere is computed here.
 
+mod callers;
+mod category;
 mod concurrency;
+mod dataset;
 mod deadlocks;
 mod files;
 mod filter;
 mod grouping;
+mod heat;
 mod hotspots;
 mod interference;
 mod io;
 mod levels;
 mod library;
+mod listing;
 mod locks;
+mod query;
 mod readings;
 mod source;
 mod summary;
@@ -19,6 +25,7 @@ mod system;
 mod table;
 mod tally;
 mod threads;
+mod timeline;
 mod tree;
 pub mod units;
 mod wait_graph;
@@ -26,66 +33,22 @@ mod waits;
 mod why;
 
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
 
 use anyhow::Result;
-use clap::ValueEnum;
 
+pub use self::category::Category;
+pub use self::dataset::Dataset;
 pub use self::filter::Filter;
 pub use self::grouping::GroupBy;
 use self::grouping::Grouping;
+pub use self::query::{Bands, Query, Time, View, name_of};
 use self::source::Source;
-pub use self::summary::Summary;
-pub use self::table::{Cell, Column, Page, Table};
+pub use self::summary::{Finding, Summary};
+pub use self::table::{Cell, Column, Page, Step, Table};
 pub use self::why::Why;
 use crate::model::Run;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
-pub enum View {
-    /// How thread time divides, and what to fix first
-    #[default]
-    Summary,
-    /// CPU time in each function, by itself and with its callees
-    Hotspots,
-    /// CPU time as a tree, from the roots to the leaves
-    TopDown,
-    /// CPU time as a tree, from the leaves to their callers
-    BottomUp,
-    /// Each thread's exact running, runnable and blocked time
-    Threads,
-    /// Time off the CPU, by reason and stack
-    Waits,
-    /// Each lock that threads waited or spun for, contention first
-    Locks,
-    /// The code that held each lock, charged with the waiting that it caused
-    Holders,
-    /// Wall time by the number of busy CPUs, and by function
-    Concurrency,
-    /// Who waits for whom, and the root causes
-    WaitGraph,
-    /// Block I/O by process and device, and the slowest requests
-    Io,
-    /// Waiting by file, pipe or socket
-    Files,
-    /// The node's CPUs, memory, disks and processes, and who kept the target from a CPU
-    System,
-    /// Sleep states, frequencies, energy, and what wakes idle CPUs
-    Power,
-    /// What each thread is doing, for `profiler why`.
-    #[value(skip)]
-    Why,
-}
-
-#[derive(Default)]
-pub struct Query {
-    pub view: View,
-    pub filter: Filter,
-    pub group_by: Vec<GroupBy>,
-    /// Charge inlined code to the function that it was inlined into.
-    pub no_inline: bool,
-    /// The number of busy CPUs that counts as ideal.
-    pub target_cpus: Option<usize>,
-    pub limit: Option<usize>,
-}
+use crate::store::Stored;
 
 pub struct Analysis {
     pub view: String,
@@ -107,39 +70,73 @@ trait Fold {
     fn add(&mut self, source: &Source) -> Result<()>;
 }
 
+/// Hands each result in turn to a function.
+type Results<'a> = &'a dyn Fn(&mut dyn FnMut(&Dataset) -> Result<()>) -> Result<()>;
+
 /// Holds one result in memory at a time, and of that only the threads, stacks and frames.
 pub fn analyse(directories: &[PathBuf], query: &Query) -> Result<Analysis> {
+    let each: Results =
+        &|visit| directories.iter().try_for_each(|path| visit(&Dataset::load(Stored::open(path)?)?));
+    answer(each, query, &AtomicBool::new(false))
+}
+
+/// The same for results that stay open. It fails soon after `cancelled` is set.
+pub fn analyse_open(datasets: &[Dataset], query: &Query, cancelled: &AtomicBool) -> Result<Analysis> {
+    answer(&|visit| datasets.iter().try_for_each(visit), query, cancelled)
+}
+
+fn answer(each: Results, query: &Query, cancelled: &AtomicBool) -> Result<Analysis> {
+    let grouping = Grouping::new(query)?;
+    if matches!(query.view, View::Source | View::Callers) && query.filter.functions.is_empty() {
+        let hot = Query {
+            view: View::Hotspots,
+            group_by: Vec::new(),
+            no_inline: true,
+            limit: Some(1),
+            ..query.clone()
+        };
+        let table = answer(each, &hot, cancelled)?.page.table;
+        if let Some(function) = table.rows.first().and_then(|row| table.text(row, "function")) {
+            let filter = Filter { functions: vec![function.to_string()], ..query.filter.clone() };
+            return answer(each, &Query { filter, ..query.clone() }, cancelled);
+        }
+    }
     let (mut results, mut notes, mut unmatched) = (Vec::new(), Vec::new(), None::<Vec<String>>);
     let mut run = |fold: &mut dyn Fold| {
-        for directory in directories {
-            let source = Source::open(directory, query)?;
+        (results, notes) = Default::default();
+        each(&mut |dataset| {
+            let source = Source::new(dataset, query, cancelled);
             fold.add(&source)?;
             notes.extend(source.caveats());
             let here = query.filter.unmatched(&source);
             unmatched.get_or_insert_with(|| here.clone()).retain(|note| here.contains(note));
-            results.push((source.stored.directory, source.stored.run));
-        }
-        anyhow::Ok(())
+            results.push((source.stored.directory.clone(), source.stored.run.clone()));
+            Ok(())
+        })
     };
-    let grouping = Grouping::new(query)?;
     let limit = query.limit.unwrap_or(usize::MAX);
     let tables = |page| (page, Form::Tables);
     let (mut page, form) = match query.view {
         View::Summary => {
-            let summary =
-                folded(summary::Overview::new(grouping, query.target_cpus), &mut run)?.finish(limit);
+            let summary = folded(summary::Overview::new(grouping, query), &mut run)?.finish(limit);
             (summary.page(), Form::Summary(Box::new(summary)))
         }
         View::Hotspots => tables(folded(hotspots::Hotspots::new(grouping), &mut run)?.finish().into()),
         View::TopDown | View::BottomUp => {
-            tables(folded(tree::Tree::new(grouping, query.view), &mut run)?.finish(limit).into())
+            tables(folded(tree::Tree::new(grouping, query), &mut run)?.finish(limit))
+        }
+        View::Callers => tables(folded(callers::Callers::new(grouping), &mut run)?.finish()),
+        View::Source => tables(folded(listing::Listing::new(query), &mut run)?.finish()),
+        View::Timeline => {
+            let extent = folded(timeline::Extent::default(), &mut run)?;
+            tables(folded(timeline::Timeline::new(grouping, extent, query.steps), &mut run)?.finish())
         }
         View::Threads => tables(folded(threads::Threads::new(grouping), &mut run)?.finish().into()),
-        View::Waits => tables(folded(waits::Waits::new(grouping), &mut run)?.finish().into()),
-        View::Locks => tables(folded(locks::Locks::default(), &mut run)?.table().into()),
+        View::Waits => tables(folded(waits::Waits::new(grouping), &mut run)?.finish()),
+        View::Locks => tables(folded(locks::Locks::default(), &mut run)?.page()),
         View::Holders => tables(folded(locks::Locks::default(), &mut run)?.holders_table().into()),
         View::Concurrency => {
-            let fold = concurrency::Concurrency::new(grouping, query.target_cpus);
+            let fold = concurrency::Concurrency::new(grouping, query);
             tables(folded(fold, &mut run)?.finish(!query.group_by.is_empty()))
         }
         View::WaitGraph => tables(folded(wait_graph::WaitGraph::default(), &mut run)?.finish()),
@@ -154,20 +151,10 @@ pub fn analyse(directories: &[PathBuf], query: &Query) -> Result<Analysis> {
     if query.filter.is_on_code() && matches!(query.view, View::Summary | View::Threads) {
         notes.push("Under --function or --module, thread times are estimates from samples.".to_owned());
     }
-    Ok(Analysis {
-        view: if query.view == View::Why { "why".to_owned() } else { name_of(&query.view) },
-        results,
-        page,
-        form,
-        notes,
-    })
+    let view = if query.view == View::Why { "why".to_owned() } else { name_of(&query.view) };
+    Ok(Analysis { view, results, page, form, notes })
 }
 
 fn folded<F: Fold>(mut fold: F, run: &mut impl FnMut(&mut dyn Fold) -> Result<()>) -> Result<F> {
     run(&mut fold).map(|()| fold)
-}
-
-/// A choice as the command line spells it.
-fn name_of(choice: &impl ValueEnum) -> String {
-    choice.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }

@@ -6,14 +6,13 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::Fold;
+use super::heat::Heat;
 use super::source::Source;
 use crate::model::{Reading, Text};
 
 /// A timeline has about this many steps, each a whole number of measurements.
 const STEPS: i64 = 16;
 const MEASUREMENT_NS: i64 = 500_000_000;
-/// These are levels, which are averaged where the rest are added.
-const LEVELS: [&str; 3] = ["memory_bytes", "swap_bytes", "khz"];
 
 /// By name and CPU: the sum, and for a level the time that it covers.
 type Meters = BTreeMap<(Text, i32), (f64, i64)>;
@@ -31,7 +30,7 @@ impl Sums {
     fn add(&mut self, reading: &Reading, covered_ns: i64, amount: i64) {
         let meters = self.values.entry((reading.subject.clone(), reading.metric.clone())).or_default();
         let (sum, level_ns) = meters.entry((reading.name.clone(), reading.cpu)).or_default();
-        if LEVELS.contains(&&*reading.metric) {
+        if reading.is_level() {
             (*sum, *level_ns) = (*sum + reading.value as f64 * covered_ns as f64, *level_ns + covered_ns);
         } else {
             *sum += amount as f64;
@@ -67,6 +66,8 @@ pub struct Readings {
     /// For several results, the sum of their lengths.
     pub wall_ns: i64,
     steps: BTreeMap<i64, Sums>,
+    /// The time for which each CPU was neither idle nor stolen.
+    pub busy: Heat,
 }
 
 impl std::ops::Deref for Readings {
@@ -92,13 +93,19 @@ impl Fold for Readings {
         self.wall_ns += source.duration_ns();
         let step_ns = (source.duration_ns() / STEPS / MEASUREMENT_NS + 1) * MEASUREMENT_NS;
         let mut last_end_ns = 0;
-        source.stored.scan(&[], |readings: Vec<Reading>| {
+        self.busy.begin(source.span());
+        source.scan(&[], |readings: &[Reading]| {
             for reading in readings.iter().filter(|reading| source.overlaps(reading.time_ns..reading.end_ns))
             {
                 let span = reading.time_ns..reading.end_ns;
                 let (covered_ns, amount) =
                     (source.within_range(span.clone()), source.clip(reading.value, span));
                 self.whole.add(reading, covered_ns, amount);
+                if &*reading.subject == "cpu"
+                    && ["user_ns", "kernel_ns", "interrupt_ns"].contains(&&*reading.metric)
+                {
+                    self.busy.add(reading.cpu.into(), reading.value, reading.time_ns..reading.end_ns);
+                }
                 // Only the node's activity is drawn over time, and each measurement has its memory.
                 if ["cpu", "node", "disk", "stacked-disk", "network"].contains(&&*reading.subject) {
                     let start_ns = reading.time_ns.midpoint(reading.end_ns) / step_ns * step_ns;

@@ -1,26 +1,30 @@
 //! One result, seen through a filter.
 
+use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::ops::Range;
-use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 
-use super::filter::clip;
 use super::levels::Levels;
 use super::units::thousands;
-use super::{Filter, Query};
-use crate::model::{Activity, Entry, Frame, FrameId, Sample, Stack, StackId, State, Thread, ThreadId, Wait};
+use super::{Dataset, Filter, Query};
+use crate::model::{
+    Activity, Entry, Frame, FrameId, InPart, Sample, Stack, StackId, State, Thread, ThreadId, Wait, clip,
+};
 use crate::store::Stored;
 
 pub struct Source<'a> {
-    pub stored: Stored,
+    dataset: &'a Dataset,
+    cancelled: &'a AtomicBool,
+    pub stored: &'a Stored,
     pub filter: &'a Filter,
-    pub threads: Vec<Thread>,
+    pub threads: &'a [Thread],
     /// These two are in order of id.
-    pub stacks: Vec<Stack>,
-    pub frames: Vec<Frame>,
+    pub stacks: Cow<'a, [Stack]>,
+    pub frames: &'a [Frame],
     /// By id: each thread's place in `threads`, and whether it passes the filter.
     places: FxHashMap<ThreadId, (usize, bool)>,
     running: OnceCell<Levels>,
@@ -45,24 +49,9 @@ impl std::ops::AddAssign for Weight {
 
 impl<'a> Source<'a> {
     /// A recording may still be running, so a row whose ids are not known yet is passed over.
-    pub fn open(directory: &Path, query: &'a Query) -> Result<Self> {
-        let (stored, filter) = (Stored::open(directory)?, &query.filter);
-        let mut threads: Vec<Thread> = stored.load(&[])?;
-        // Threads that ended before their process was renamed have its old name.
-        threads.sort_by_key(|thread| thread.end_ns);
-        let names: FxHashMap<_, _> =
-            threads.iter().map(|thread| (thread.process_id, thread.process.clone())).collect();
-        threads.iter_mut().for_each(|thread| thread.process = names[&thread.process_id].clone());
-        let mut stacks: Vec<Stack> = stored.load(&["function", "module", "functions"])?;
-        let frames: Vec<Frame> = stored.load(&[])?;
-        let in_order = frames.iter().enumerate().all(|(index, frame)| frame.frame_id.index() == index)
-            && stacks.iter().enumerate().all(|(index, stack)| stack.stack_id.index() == index)
-            && stacks.iter().flat_map(|stack| &stack.frame_ids).all(|id| id.index() < frames.len());
-        anyhow::ensure!(
-            in_order,
-            "{} is damaged: parts of its stacks or frames are missing",
-            directory.display()
-        );
+    pub fn new(dataset: &'a Dataset, query: &'a Query, cancelled: &'a AtomicBool) -> Self {
+        let (Dataset { stored, threads, stacks, frames, .. }, filter) = (dataset, &query.filter);
+        let mut stacks = Cow::Borrowed(&stacks[..]);
         let passes_through = |keeps: fn(&Filter, &Frame) -> bool| {
             let kept: Vec<bool> = frames.iter().map(|frame| keeps(filter, frame)).collect();
             move |stack: &Stack| stack.frame_ids.iter().any(|id| kept[id.index()])
@@ -71,29 +60,44 @@ impl<'a> Source<'a> {
             (passes_through(Filter::keeps_module), passes_through(Filter::keeps_function));
         let kept_stacks = stacks.iter().map(|stack| module(stack) && function(stack)).collect();
         if query.no_inline {
-            stacks.iter_mut().for_each(|stack| stack.frame_ids.retain(|id| !frames[id.index()].inlined));
+            stacks
+                .to_mut()
+                .iter_mut()
+                .for_each(|stack| stack.frame_ids.retain(|id| !frames[id.index()].inlined));
         }
         let places = threads
             .iter()
             .enumerate()
             .map(|(index, thread)| (thread.thread_id, (index, filter.keeps_thread(thread))))
             .collect();
-        Ok(Self {
+        let (running, window) = (OnceCell::new(), filter.window(stored));
+        Self {
+            dataset,
+            cancelled,
             stored,
             filter,
             threads,
             stacks,
             frames,
             places,
-            running: OnceCell::new(),
+            running,
             kept_stacks,
-            window: filter.window(),
+            window,
+        }
+    }
+
+    /// A table's rows in batches, with no filter. The columns in `skip` may keep their defaults.
+    pub fn scan<T: InPart>(&self, skip: &[&str], mut visit: impl FnMut(&[T])) -> Result<()> {
+        self.stored.scan(skip, |rows| {
+            ensure!(!self.cancelled.load(Ordering::Relaxed), "the answer is no longer wanted");
+            visit(&rows);
+            Ok(())
         })
     }
 
     /// The part of the recording that is in the time range.
     pub fn span(&self) -> Range<i64> {
-        self.window.start..self.window.end.min(self.stored.run.duration_ns)
+        self.window.start..self.window.end.min(self.stored.run.duration_ns).max(self.window.start)
     }
 
     /// How many of the threads that pass the filter were running at each moment.
@@ -102,7 +106,7 @@ impl<'a> Source<'a> {
             return Ok(levels);
         }
         let levels = Levels::count(self.span(), |add| {
-            self.stored.scan(&[], |rows: Vec<Activity>| {
+            self.scan(&[], |rows: &[Activity]| {
                 let kept = rows.iter().filter(|row| self.thread(row.thread_id).is_some());
                 kept.for_each(|row| add(row.time_ns..row.time_ns + row.duration_ns));
             })
@@ -158,7 +162,7 @@ impl<'a> Source<'a> {
     /// With no filter.
     pub fn all_samples(&self, mut visit: impl FnMut(&Sample)) -> Result<()> {
         let is_known = |sample: &&Sample| sample.stack_id.index() < self.stacks.len();
-        self.stored.scan(&[], |samples: Vec<Sample>| samples.iter().filter(is_known).for_each(&mut visit))
+        self.scan(&[], |samples: &[Sample]| samples.iter().filter(is_known).for_each(&mut visit))
     }
 
     pub fn samples(&self, mut visit: impl FnMut(&Sample, &Thread)) -> Result<()> {
@@ -172,10 +176,31 @@ impl<'a> Source<'a> {
         })
     }
 
+    /// The CPU time of each stack that has any.
+    pub fn cpu_by_stack(&self) -> Result<Vec<(StackId, i64)>> {
+        let key = Filter { modules: Vec::new(), functions: Vec::new(), ..self.filter.clone() };
+        let mut known = self.dataset.cpu_by_stack.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let sums = match &*known {
+            Some((filter, sums)) if *filter == key => sums,
+            _ => {
+                let mut sums = vec![0; self.stacks.len()];
+                self.all_samples(|sample| {
+                    if self.window.contains(&sample.time_ns) && self.thread(sample.thread_id).is_some() {
+                        sums[sample.stack_id.index()] += sample.weight_ns;
+                    }
+                })?;
+                &known.insert((key, sums)).1
+            }
+        };
+        let kept =
+            sums.iter().enumerate().filter(|&(index, &time_ns)| time_ns > 0 && self.kept_stacks[index]);
+        Ok(kept.map(|(index, &time_ns)| (StackId(index as i32), time_ns)).collect())
+    }
+
     /// With no filter.
     pub fn all_waits(&self, mut visit: impl FnMut(&Wait)) -> Result<()> {
         let is_known = |wait: &&Wait| wait.stack_id.index() < self.stacks.len();
-        self.stored.scan(&["task_state", "raw_state"], |waits: Vec<Wait>| {
+        self.scan(&["task_state", "raw_state"], |waits: &[Wait]| {
             waits.iter().filter(is_known).for_each(&mut visit)
         })
     }
@@ -205,8 +230,8 @@ impl<'a> Source<'a> {
             })?;
             return self.waits(|wait, thread, weight| visit(thread, wait.reason, weight));
         }
-        self.stored.scan(&[], |entries: Vec<Entry>| {
-            for entry in &entries {
+        self.scan(&[], |entries: &[Entry]| {
+            for entry in entries {
                 let clipped = |amount| clip(amount, entry.time_ns..entry.end_ns, &self.window);
                 let weight =
                     Weight { time_ns: clipped(entry.duration_ns), count: clipped(entry.count) as f64 };

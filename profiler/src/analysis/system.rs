@@ -28,9 +28,16 @@ fn gather<const N: usize>(sums: &Sums, subject: &str, metrics: [&str; N]) -> BTr
 pub fn system(interference: &Interference) -> Page {
     let readings = &interference.readings;
     let cpu = |((cpu, _), times_ns): ((i32, Text), [i64; 5])| {
-        [&[Cell::Number(cpu.into())][..], &shares(times_ns), &times_ns.map(Cell::Duration)].concat()
+        let busy = [
+            Cell::Share(times_ns[..3].iter().sum(), times_ns.iter().sum()),
+            readings.busy.cell(cpu.into(), readings.busy.step_ns()),
+        ];
+        [&[Cell::Number(cpu.into())][..], &shares(times_ns), &times_ns.map(Cell::Duration), &busy].concat()
     };
-    let columns = Column::parse(&format!("cpu=CPU {CPU_SHARES} {}", CPU_TIMES.join(" ")));
+    let columns = Column::parse(&format!(
+        "cpu=CPU {CPU_SHARES} {} busy_percent=Busy_% busy_ns_by_step=Busy_over_time",
+        CPU_TIMES.join(" ")
+    ));
     let title = format!("The node's CPUs, over {}", duration(readings.wall_ns));
     let table = Table::new(&title, columns, gather(readings, "cpu", CPU_TIMES).into_iter().map(cpu));
     let user = |(name, time_ns): (Text, i64)| {
@@ -39,10 +46,10 @@ pub fn system(interference: &Interference) -> Page {
     let mut processes: Vec<_> = [("process", "yes"), ("neighbour", "no")]
         .into_iter()
         .flat_map(|(subject, is_target)| {
-            readings
-                .names(subject, "cpu_ns")
-                .into_iter()
-                .map(move |named| [user(named), vec![is_target.into()]].concat())
+            readings.names(subject, "cpu_ns").into_iter().map(move |named| {
+                let pid = named.0.strip_suffix(')').and_then(|label| label.rsplit_once('(')?.1.parse().ok());
+                [user(named), vec![is_target.into(), Cell::Number(pid.unwrap_or(-1))]].concat()
+            })
         })
         .collect();
     processes.sort_by(|a, b| b[0].cmp(&a[0]));
@@ -57,7 +64,7 @@ pub fn system(interference: &Interference) -> Page {
             "processes",
             Table::new(
                 "Processes, from samples",
-                Column::parse("cpu_ns=CPU_time cpus=CPUs process=Process target=Target"),
+                Column::parse("cpu_ns=CPU_time cpus=CPUs process=Process target=Target pid"),
                 processes,
             ),
         ),
@@ -87,7 +94,12 @@ pub fn system(interference: &Interference) -> Page {
             ),
         ),
     ];
-    Page { table, sections, ..Page::default() }
+    Page {
+        table,
+        sections,
+        facts: vec![("step_ns".to_owned(), Cell::Duration(readings.busy.step_ns()))],
+        ..Page::default()
+    }
 }
 
 fn timeline(readings: &Readings) -> Table {

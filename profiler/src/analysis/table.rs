@@ -1,5 +1,7 @@
 //! What a view yields: rows of typed cells, ready for any format.
 
+use super::Category;
+use super::category::ByCategory;
 use super::tally::Tally;
 use crate::model::Text;
 
@@ -19,6 +21,13 @@ pub enum Cell {
     Ratio(i64, i64),
     /// A share, as a picture. Only for the screen.
     Bar(i64, i64),
+    /// How time divides, as a picture. Only for the screen.
+    Division(Box<ByCategory<i64>>),
+    /// An amount for each step of time, and the amount that is the hottest.
+    Heat(Box<[i64]>, i64),
+    /// What went on in each step of time; nothing before a start or after an end.
+    Band(Vec<Option<Step>>),
+    Category(Category),
     Numbers(Vec<i64>),
     /// Stacks with their times, longest first.
     Stacks(Vec<(i64, Vec<Text>)>),
@@ -28,7 +37,24 @@ pub enum Cell {
     Depth(usize),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Step {
+    /// Idle only if there was nothing else.
+    pub category: Category,
+    /// How much of the step was not idle.
+    pub percent: u8,
+}
+
 impl Cell {
+    pub fn as_integer(&self) -> Option<i64> {
+        match *self {
+            Self::Number(value) | Self::Count(value) | Self::Duration(value) | Self::Bytes(value) => {
+                Some(value)
+            }
+            _ => None,
+        }
+    }
+
     pub(super) fn top_stacks(stacks: &Tally<Vec<Text>>) -> Self {
         Self::Stacks(
             stacks
@@ -89,11 +115,33 @@ pub struct Table {
     pub rows: Vec<Vec<Cell>>,
     /// How many more rows there would be with no limit.
     pub omitted: usize,
+    /// Whether its order is that of a scale or a text, so that a limit must not cut it.
+    pub is_whole: bool,
 }
 
 impl Table {
     pub fn new(title: &str, columns: Vec<Column>, rows: impl IntoIterator<Item = Vec<Cell>>) -> Self {
-        Self { title: title.to_owned(), columns, rows: rows.into_iter().collect(), omitted: 0 }
+        Self { title: title.to_owned(), columns, rows: rows.into_iter().collect(), ..Self::default() }
+    }
+
+    pub(super) fn whole(self) -> Self {
+        Self { is_whole: true, ..self }
+    }
+
+    pub fn column(&self, key: &str) -> Option<usize> {
+        self.columns.iter().position(|column| column.key == key)
+    }
+
+    pub fn cell<'a>(&self, row: &'a [Cell], key: &str) -> Option<&'a Cell> {
+        row.get(self.column(key)?)
+    }
+
+    /// A row's text under a key, unless it is empty.
+    pub fn text<'a>(&self, row: &'a [Cell], key: &str) -> Option<&'a Text> {
+        match self.cell(row, key)? {
+            Cell::Text(text) if !text.is_empty() => Some(text),
+            _ => None,
+        }
     }
 
     /// A row's cells that belong in JSON and CSV, with their keys.
@@ -121,18 +169,19 @@ impl From<Table> for Page {
 }
 
 impl Page {
-    /// A histogram is not a ranking, and keeps all its rows.
+    /// A section by its key or, for an empty key, the main table.
+    pub fn section(&self, key: &str) -> Option<&Table> {
+        let found = self.sections.iter().find(|(other, _)| *other == key).map(|(_, table)| table);
+        found.or(key.is_empty().then_some(&self.table))
+    }
+
+    pub fn fact(&self, key: &str) -> Option<i64> {
+        self.facts.iter().find(|(other, _)| other == key)?.1.as_integer()
+    }
+
     pub(super) fn truncate(&mut self, limit: usize) {
-        let is_histogram = |table: &Table| {
-            table.rows.first().is_some_and(|row| row.iter().any(|cell| matches!(cell, Cell::Bar(..))))
-        };
-        for table in self
-            .sections
-            .iter_mut()
-            .map(|(_, table)| table)
-            .chain([&mut self.table])
-            .filter(|table| !is_histogram(table))
-        {
+        let tables = self.sections.iter_mut().map(|(_, table)| table).chain([&mut self.table]);
+        for table in tables.filter(|table| !table.is_whole) {
             table.omitted += table.rows.len().saturating_sub(limit);
             table.rows.truncate(limit);
         }

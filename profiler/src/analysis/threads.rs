@@ -6,19 +6,36 @@ use anyhow::Result;
 use profiler_common::state::STATES;
 use rustc_hash::FxHashMap;
 
+use super::category::ByCategory;
 use super::grouping::{Grouping, Key};
 use super::source::{Source, Weight};
 use super::units::{duration, share};
-use super::{Cell, Column, Fold, Table};
-use crate::model::State;
+use super::{Category, Cell, Column, Fold, Table};
+use crate::model::{State, Wait};
 
-/// Time and counts, by state.
+/// Time and counts, by state; and how much of the time on futexes was for locks, by the sampled waits.
 #[derive(Clone, Copy, Default)]
-pub struct StateTimes([Weight; STATES]);
+pub struct StateTimes([Weight; STATES], i64);
 
 impl StateTimes {
     pub fn add(&mut self, state: State, weight: Weight) {
         self.0[state as usize] += weight;
+    }
+
+    pub fn add_wait(&mut self, wait: &Wait, weight: Weight) {
+        if wait.reason == State::Futex && Category::of_wait(wait) == Category::Lock {
+            self.1 += weight.time_ns;
+        }
+    }
+
+    pub fn by_category(&self) -> ByCategory<i64> {
+        let (mut times_ns, lock_ns) = (ByCategory::default(), self.1.min(self.time_ns(State::Futex)));
+        State::ALL
+            .iter()
+            .for_each(|&state| times_ns[Category::of_state(state) as usize] += self.time_ns(state));
+        times_ns[Category::Idle as usize] -= lock_ns;
+        times_ns[Category::Lock as usize] += lock_ns;
+        times_ns
     }
 
     pub fn time_ns(&self, state: State) -> i64 {
@@ -74,6 +91,7 @@ impl Threads {
             cells.extend_from_slice(self.grouping.cells(key));
             cells.push(longest.unwrap_or_default().as_str().into());
             cells.extend(reasons().map(|reason| Cell::Duration(times.time_ns(reason))));
+            cells.push(Cell::Division(times.by_category().into()));
             cells
         };
         let shown = [
@@ -87,9 +105,10 @@ impl Threads {
         columns.extend(self.grouping.owner_columns());
         columns.push(Column::shown("blocked_on", "Blocked on"));
         columns.extend(reasons().map(|reason| Column::hidden(&state_key(reason))));
+        columns.push(Column::hidden(""));
         let title =
             format!("Thread time: {}", duration(owners.iter().map(|(_, (times, _))| times.total_ns()).sum()));
-        Table { title, columns, rows: owners.iter().map(row).collect(), omitted: 0 }
+        Table { title, columns, rows: owners.iter().map(row).collect(), ..Table::default() }
     }
 }
 
@@ -103,6 +122,11 @@ impl Fold for Threads {
         self.grouping.begin(source);
         source.states(|thread, state, weight| {
             self.owners.entry(self.grouping.owner(source, thread, 0)).or_default().0.add(state, weight);
+        })?;
+        source.waits(|wait, thread, weight| {
+            self.owners
+                .entry(self.grouping.owner(source, thread, 0))
+                .and_modify(|(times, _)| times.add_wait(wait, weight));
         })?;
         for thread in source.threads.iter().filter(|thread| source.thread(thread.thread_id).is_some()) {
             if let Some((_, lifetime_ns)) = self.owners.get_mut(&self.grouping.owner(source, thread, 0)) {

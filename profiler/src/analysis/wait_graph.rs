@@ -261,7 +261,7 @@ impl WaitGraph {
             ]
             .concat(),
             rows: self.ranked().into_iter().map(root).collect(),
-            omitted: 0,
+            ..Table::default()
         };
         let mut edges = self.edges.ranked();
         edges.sort_by_key(|((idle, ..), _)| *idle);
@@ -286,7 +286,7 @@ impl WaitGraph {
             title: "Who waits for whom".to_owned(),
             columns: [Column::all(&shown), ["waiter_tid", "waker_tid"].map(Column::hidden).to_vec()].concat(),
             rows: edges.into_iter().map(edge).collect(),
-            omitted: 0,
+            ..Table::default()
         };
         Page {
             table,

@@ -6,10 +6,10 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::grouping::{Grouping, Key};
-use super::library::{Site, functions, is_scheduler, source_line};
+use super::library::{Site, Spot, functions, is_scheduler, source_line};
 use super::source::{Source, Weight};
-use super::{Cell, Column, Fold, Table, units};
-use crate::model::{Frame, StackId, State};
+use super::{Category, Cell, Column, Fold, Page, Table, units};
+use crate::model::{Frame, StackId, State, Thread, Wait};
 
 #[derive(Clone, Copy, Default)]
 struct Waited {
@@ -28,11 +28,13 @@ pub struct Waits {
     grouping: Grouping,
     /// By reason, owner and code.
     groups: FxHashMap<(State, Key, Key), Waited>,
+    /// A row for each wait that had not ended, with whether it is idle and its length.
+    open: Vec<(bool, Reverse<i64>, Vec<Cell>)>,
 }
 
 impl Waits {
     pub fn new(grouping: Grouping) -> Self {
-        Self { grouping, groups: FxHashMap::default() }
+        Self { grouping, groups: FxHashMap::default(), open: Vec::new() }
     }
 
     fn is_by_stack(&self) -> bool {
@@ -54,7 +56,28 @@ impl Waits {
         ])
     }
 
-    pub fn finish(self) -> Table {
+    fn add_open(&mut self, source: &Source, wait: &Wait, thread: &Thread) {
+        let spot = Site::of(source, wait.stack_id).map(|site| Spot::of(site.innermost)).unwrap_or_default();
+        let (category, object) =
+            (Category::of_wait(wait), if wait.file.is_empty() { &wait.object } else { &wait.file });
+        let reason =
+            if wait.lock_kind.name().is_empty() { wait.reason.name() } else { wait.lock_kind.name() };
+        let names =
+            [&*thread.name, reason, object, &spot.function, &spot.source, &spot.module].map(Cell::from);
+        let figures =
+            [Cell::Duration(wait.duration_ns), Cell::Category(category), Cell::Number(thread.tid.into())];
+        self.open.push((
+            category == Category::Idle,
+            Reverse(wait.duration_ns),
+            [&figures[..], &names].concat(),
+        ));
+    }
+
+    pub fn finish(mut self) -> Page {
+        self.open.sort_unstable();
+        let columns = "wait_ns=So_far category tid=TID name=Thread reason=Reason object=On function=Function source=Source module";
+        let open =
+            Table::new("Still waiting", Column::parse(columns), self.open.drain(..).map(|(.., row)| row));
         let (grouping, all_ns) =
             (&self.grouping, self.groups.values().map(|waited| waited.weight.time_ns).sum());
         let mut groups: Vec<_> = self.groups.iter().collect();
@@ -90,7 +113,10 @@ impl Waits {
             ]));
         }
         let title = format!("Time off the CPU: {}, estimated from sampled waits", units::duration(all_ns));
-        Table { title, columns, rows: groups.into_iter().map(row).collect(), omitted: 0 }
+        Page {
+            sections: vec![("open", open)],
+            ..Table::new(&title, columns, groups.into_iter().map(row)).into()
+        }
     }
 }
 
@@ -99,6 +125,9 @@ impl Fold for Waits {
         self.grouping.begin(source);
         let mut by_stack = FxHashMap::<_, Waited>::default();
         source.waits(|wait, thread, weight| {
+            if wait.is_open() && thread.alive && wait.reason != State::Idle {
+                self.add_open(source, wait, thread);
+            }
             let owner = self.grouping.owner(source, thread, wait.cpu);
             let longest_ns = source.within_range(wait.time_ns..wait.time_ns + wait.duration_ns);
             by_stack

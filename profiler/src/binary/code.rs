@@ -119,7 +119,7 @@ impl Binary {
     }
 
     /// Follows a stub of the procedure linkage table, which is one jump through the global offset table.
-    fn past_stub(&self, address: u64) -> Option<Destination> {
+    pub(super) fn past_stub(&self, address: u64) -> Option<Destination> {
         if !self.is_stub(address) {
             return Some(Destination::Local(address));
         }
@@ -135,7 +135,7 @@ impl Binary {
         self.stubs.iter().any(|stubs| stubs.contains(&address))
     }
 
-    fn imports(&self) -> &Imports {
+    pub(super) fn imports(&self) -> &Imports {
         self.imports
             .get_or_init(|| Imports::load(&self.file).filter(|_| self.is_unchanged()).unwrap_or_default())
     }

@@ -26,8 +26,10 @@ impl Binary {
     /// For each address, its function and then those inlined into it, outermost first. Empty without DWARF.
     pub fn source_frames(&self, addresses: &[u64]) -> Vec<Vec<SourceFrame>> {
         let Some(path) = self.dwarf_path() else { return Vec::new() };
-        // A symbolizer of its own, so that all it parsed is freed before the next file.
-        let symbolizer = Symbolizer::builder().enable_demangling(false).enable_auto_reload(false).build();
+        let mut symbolizer = self.symbolizer.borrow_mut();
+        let symbolizer = symbolizer.get_or_insert_with(|| {
+            Symbolizer::builder().enable_demangling(false).enable_auto_reload(false).build()
+        });
         let found = symbolizer.symbolize(&Source::Elf(Elf::new(path)), Input::VirtOffset(addresses));
         let frames = |found: &Symbolized| {
             // With no line, the name came from a symbol table, which `Symbols::find` reads more strictly.
@@ -36,11 +38,22 @@ impl Binary {
             };
             let inlined =
                 function.inlined.iter().map(|call| SourceFrame::new(&call.name, call.code_info.as_ref()));
-            std::iter::once(SourceFrame::new(&function.name, function.code_info.as_deref()))
-                .chain(inlined)
-                .collect()
+            let outer = SourceFrame::new(&function.name, function.code_info.as_deref());
+            let mut frames: Vec<SourceFrame> = [outer].into_iter().chain(inlined).collect();
+            // glibc's functions often show as inlined into an alias of themselves.
+            if let [outer, inner, ..] = &frames[..]
+                && outer.symbol.strip_prefix("__GI_") == Some(&inner.symbol)
+            {
+                frames.remove(0);
+            }
+            frames
         };
         found.inspect_err(|error| log::debug!("no lines: {error:#}")).iter().flatten().map(frames).collect()
+    }
+
+    /// Frees the debug data, which can be far larger than all else that is kept of a file.
+    pub fn forget_lines(&self) {
+        self.symbolizer.take();
     }
 
     /// The file itself, or the one that a debug package installs for its build id.

@@ -4,13 +4,16 @@ pub mod cfi;
 pub mod code;
 mod imports;
 mod lines;
+pub mod listing;
 pub mod names;
+pub mod sources;
 mod symbols;
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::PathBuf;
 
 use object::elf::{self, FileHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable};
@@ -20,6 +23,7 @@ use self::cfi::Cfi;
 use self::imports::Imports;
 pub use self::lines::SourceFrame;
 use self::symbols::Symbols;
+use crate::model::Frame;
 
 /// A loaded range of the file.
 struct Segment {
@@ -44,6 +48,8 @@ pub struct Binary {
     cfi: OnceCell<Option<Cfi>>,
     symbols: OnceCell<Symbols>,
     imports: OnceCell<Imports>,
+    /// Holds the debug data that has been parsed.
+    symbolizer: RefCell<Option<blazesym::symbolize::Symbolizer>>,
 }
 
 fn stamp(file: &File) -> Option<(u64, i64, i64)> {
@@ -107,7 +113,22 @@ impl Binary {
             cfi: OnceCell::new(),
             symbols: OnceCell::new(),
             imports: OnceCell::new(),
+            symbolizer: RefCell::default(),
         })
+    }
+
+    /// The file of a frame: at its old path, or under one of `directories`. With no build id to go by,
+    /// it must be older than the recording.
+    pub fn find(frame: &Frame, directories: &[PathBuf], start_unix_ns: i64) -> Option<Self> {
+        let files = sources::candidates(&frame.path, directories).filter_map(|path| sources::open(&path));
+        files.filter_map(Self::open).find(|binary| {
+            *binary.build_id_text() == *frame.build_id
+                && (binary.build_id.is_some() || binary.modified_unix_ns() <= start_unix_ns)
+        })
+    }
+
+    pub fn modified_unix_ns(&self) -> i64 {
+        sources::unix_ns(self.stamp.1, self.stamp.2)
     }
 
     /// False once the file has been written to: what is read from it then belongs to another program.

@@ -43,13 +43,19 @@ impl Symbols {
 
     /// The symbol that covers an address. Never a mere neighbour.
     pub fn find(&self, address: u64) -> Option<&str> {
+        self.around(address).map(|(_, name)| &self.names[name.clone()])
+    }
+
+    /// The addresses of that symbol.
+    pub fn extent(&self, address: u64) -> Option<Range<u64>> {
+        self.around(address).map(|(extent, _)| extent.clone())
+    }
+
+    fn around(&self, address: u64) -> Option<&(Range<u64>, Range<usize>)> {
         let last = self.extents.partition_point(|(extent, _)| extent.start <= address).checked_sub(1)?;
         let start = self.extents[last].0.start;
         let aliases = self.extents[..=last].iter().rev().take_while(|(extent, _)| extent.start == start);
-        aliases
-            .filter(|(extent, _)| extent.contains(&address))
-            .last()
-            .map(|(_, name)| &self.names[name.clone()])
+        aliases.filter(|(extent, _)| extent.contains(&address)).last()
     }
 
     /// Where the symbols of this name start. Versions of one function can share a name.

@@ -3,7 +3,10 @@
 mod doctor;
 mod record;
 mod report;
+mod shared;
+mod top;
 mod values;
+mod view;
 mod why;
 
 use std::io::{self, ErrorKind, Write};
@@ -17,6 +20,10 @@ use clap::Parser;
 enum Command {
     /// Record a command, running processes, a cgroup or the whole node
     Record(record::Arguments),
+    /// Watch the node, or any target of `record`, live in the terminal
+    Top(top::Arguments),
+    /// Explore results in the terminal
+    View(view::Arguments),
     /// Show one view of a result
     Report(report::Arguments),
     /// What is this process waiting for right now, and who holds it?
@@ -35,6 +42,8 @@ enum Command {
 pub fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Record(arguments) => record::run(arguments),
+        Command::Top(arguments) => top::run(arguments),
+        Command::View(arguments) => view::run(arguments),
         Command::Report(arguments) => report::run(arguments),
         Command::Why(arguments) => why::run(arguments),
         Command::Doctor => doctor::run(),
@@ -50,6 +59,17 @@ pub fn main() -> ExitCode {
         complain(&error);
         ExitCode::FAILURE
     })
+}
+
+/// A job that ran keeps its own status, whatever became of its recording.
+fn exit_code(shown: anyhow::Result<()>, status: Option<u8>) -> anyhow::Result<ExitCode> {
+    match (shown, status) {
+        (Err(error), Some(status)) => {
+            complain(&error);
+            Ok(status.into())
+        }
+        (shown, status) => shown.map(|()| status.unwrap_or(0).into()),
+    }
 }
 
 fn complain(error: &anyhow::Error) {

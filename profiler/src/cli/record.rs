@@ -1,37 +1,27 @@
 //! `profiler record`.
 
-use std::ffi::OsString;
 use std::io::{self, BufWriter};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::{ArgGroup, Args, value_parser};
+use clap::{Args, value_parser};
 
-use super::values::{self, Pids};
+use super::shared::TargetArguments;
+use super::values;
 use crate::analysis::{self, Query};
-use crate::record::launcher::{self, Options, Outcome, Subject};
+use crate::record::launcher::{self, Options, Outcome};
 use crate::report::{self, Format, Screen};
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("target").required(true)))]
+#[command(mut_group("target", |group| group.required(true)))]
 #[command(
     override_usage = "profiler record [OPTIONS] -- <COMMAND>...\n       profiler record [OPTIONS] <--pid <PID,...>|--cgroup <PATH>|--all>"
 )]
 pub struct Arguments {
-    /// The command to run and record, with its descendants
-    #[arg(group = "target", trailing_var_arg = true)]
-    command: Vec<OsString>,
-    /// Record running processes, with their descendants, present and future
-    #[arg(short, long, group = "target", value_name = "PID,...", value_parser = values::pids)]
-    pid: Vec<Pids>,
-    /// Record a cgroup (v1 or v2) and those below it
-    #[arg(long, group = "target", value_name = "PATH")]
-    cgroup: Option<PathBuf>,
-    /// Record every process in this PID namespace
-    #[arg(short, long, group = "target")]
-    all: bool,
+    #[command(flatten)]
+    target: TargetArguments,
     /// The result's directory, which must not exist [default: r000, r001, ...]
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
@@ -53,25 +43,12 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
-    let Arguments { command, pid, cgroup, all, output, duration, frequency, as_root, quiet, verbose } =
-        arguments;
-    let subject = match cgroup {
-        Some(path) => Subject::Cgroup(path),
-        None if all => Subject::All,
-        None if command.is_empty() => Subject::Processes(pid.into_iter().flat_map(|pids| pids.0).collect()),
-        None => Subject::Command(command),
-    };
+    let Arguments { target, output, duration, frequency, as_root, quiet, verbose } = arguments;
+    let subject = target.subject();
     let options = Options { subject, output, duration, frequency_hz: frequency, as_root, quiet, verbose };
     let Outcome { result, status } = launcher::run(options)?;
     let shown = result.and_then(|directory| if quiet { Ok(()) } else { summarise(directory) });
-    // A job that ran keeps its own status, whatever became of its recording.
-    match (shown, status) {
-        (Err(error), Some(status)) => {
-            super::complain(&error);
-            Ok(status.into())
-        }
-        (shown, status) => shown.map(|()| status.unwrap_or(0).into()),
-    }
+    super::exit_code(shown, status)
 }
 
 fn summarise(directory: PathBuf) -> Result<()> {

@@ -3,13 +3,12 @@
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Args;
 
-use super::values;
-use crate::analysis::{self, Filter, GroupBy, Query, View};
+use super::shared::{FilterArguments, ReadingArguments};
+use crate::analysis::{self, GroupBy, Query, Time, View};
 use crate::report::{self, Format, Screen, printable};
 use crate::store;
 
@@ -30,64 +29,29 @@ pub struct Arguments {
     /// The most rows to show, or 0 for all [default: a screenful of text; all in CSV and JSON]
     #[arg(long, value_name = "ROWS")]
     limit: Option<usize>,
-    /// Charge inlined code to the function that it was inlined into
+    /// Which time a tree divides
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    time: Time,
+    /// Leave idle waits out of a tree: sleeps, event loops, parked threads and joins
     #[arg(long)]
-    no_inline: bool,
-    /// The number of busy CPUs that counts as ideal [default: as many as the target could use]
-    #[arg(long, value_name = "CPUS", value_parser = clap::value_parser!(u32).range(1..))]
-    target_cpus: Option<u32>,
+    no_idle: bool,
+    /// The number of steps in the timeline [default: 80]
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..=2000))]
+    steps: Option<u16>,
+    #[command(flatten)]
+    reading: ReadingArguments,
     #[command(flatten)]
     filter: FilterArguments,
 }
 
-#[derive(Args)]
-#[command(next_help_heading = "Filters (repeat one to allow several values)")]
-struct FilterArguments {
-    /// Only from this time after the start, such as 1.5s
-    #[arg(long, value_name = "TIME", value_parser = values::duration)]
-    from: Option<Duration>,
-    /// Only up to this time after the start
-    #[arg(long, value_name = "TIME", value_parser = values::duration)]
-    to: Option<Duration>,
-    /// Only this process
-    #[arg(long, visible_alias = "pid", value_name = "NAME|PID")]
-    process: Vec<String>,
-    /// Only this thread
-    #[arg(long, visible_alias = "tid", value_name = "NAME|TID")]
-    thread: Vec<String>,
-    /// Only this MPI rank
-    #[arg(long, value_delimiter = ',')]
-    rank: Vec<i32>,
-    /// Only stacks that pass through this module
-    #[arg(long, value_name = "NAME")]
-    module: Vec<String>,
-    /// Only stacks that pass through this function
-    #[arg(long, value_name = "NAME")]
-    function: Vec<String>,
-}
-
-impl FilterArguments {
-    fn parse(self) -> Result<Filter> {
-        ensure!(
-            self.to.is_none_or(|to| to > self.from.unwrap_or_default()),
-            "the time range is empty: --to must be later than --from"
-        );
-        let [from_ns, to_ns] = [self.from, self.to].map(|time| time.map(|time| time.as_nanos() as i64));
-        Ok(Filter {
-            from_ns,
-            to_ns,
-            processes: self.process,
-            threads: self.thread,
-            ranks: self.rank,
-            modules: self.module,
-            functions: self.function,
-        })
-    }
-}
-
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
-    let Arguments { mut directories, view, format, group_by, limit, no_inline, target_cpus, filter } =
+    let Arguments { mut directories, view, format, group_by, limit, time, no_idle, steps, reading, filter } =
         arguments;
+    let is_tree = matches!(view, View::TopDown | View::BottomUp);
+    ensure!(
+        is_tree || (time == Time::Cpu && !no_idle),
+        "--time and --no-idle are for the views top-down and bottom-up"
+    );
     let screenful = match view {
         View::TopDown | View::BottomUp => 50,
         View::Waits if group_by.is_empty() => 10,
@@ -95,14 +59,8 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         _ => 25,
     };
     let limit = limit.or((format == Format::Text).then_some(screenful)).filter(|&limit| limit > 0);
-    let query = Query {
-        view,
-        filter: filter.parse()?,
-        group_by,
-        no_inline,
-        target_cpus: target_cpus.map(|cpus| cpus as usize),
-        limit,
-    };
+    let steps = steps.map(usize::from);
+    let query = Query { view, group_by, limit, time, no_idle, steps, ..reading.query(filter.parse()?)? };
     if directories.is_empty() {
         directories.push(store::newest()?);
     }

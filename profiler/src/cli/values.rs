@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::analysis::Bands;
+
 /// `30s`, `1.5 min`, `250ms`, or a bare number of seconds.
 pub fn duration(text: &str) -> Result<Duration, String> {
     let seconds = text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
@@ -16,6 +18,15 @@ pub fn positive_duration(text: &str) -> Result<Duration, String> {
     duration(text).and_then(|duration| {
         if duration.is_zero() { Err("it must be more than zero".to_owned()) } else { Ok(duration) }
     })
+}
+
+/// `50,85` or `50%, 85%`.
+pub fn bands(text: &str) -> Result<Bands, String> {
+    let percent = |word: &str| word.trim().trim_end_matches('%').parse().ok();
+    let both = text.split_once(',').and_then(|(poor, ok)| Some([percent(poor)?, percent(ok)?]));
+    both.filter(|[poor, ok]| poor <= ok && *ok <= 100)
+        .map(Bands)
+        .ok_or("write two rising percentages, such as 50,85".to_owned())
 }
 
 /// Process ids, apart by commas or by the spaces and newlines that `pidof` and `pgrep` print.

@@ -91,6 +91,13 @@ table! {
     }
 }
 
+impl Reading {
+    /// Levels are averaged over time, where the rest are added.
+    pub fn is_level(&self) -> bool {
+        ["memory_bytes", "swap_bytes", "khz"].contains(&&*self.metric)
+    }
+}
+
 vocabulary! {
     /// What is asked of a block device.
     Operation {

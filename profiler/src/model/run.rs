@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::Part;
 use super::table::vocabulary;
 
 /// Goes up when a reader of the last format would misread a result.
@@ -34,6 +35,14 @@ pub struct Run {
     /// A count for each [`Loss`].
     pub lost: BTreeMap<String, u64>,
     pub cost: Cost,
+}
+
+impl Run {
+    /// Brings the figures up to the end of a part.
+    pub fn advance(&mut self, part: &Part, cost: Cost) {
+        (self.duration_ns, self.cost) = (part.duration_ns, cost);
+        self.lost.extend(part.lost.iter().map(|(loss, count)| (loss.name().to_owned(), *count)));
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

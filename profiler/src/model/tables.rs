@@ -3,7 +3,7 @@
 use super::column::Column;
 use super::table::{table, vocabulary};
 use super::{
-    ColumnInfo, FileKind, FrameId, LockId, LockKind, ProcessId, Row, StackId, State, Text, ThreadId,
+    ColumnInfo, FileKind, FrameId, Inlined, LockId, LockKind, ProcessId, Row, StackId, State, Text, ThreadId,
 };
 
 table! {
@@ -243,6 +243,12 @@ impl Stack {
     pub fn cut_mark(&self) -> Text {
         format!("[incomplete: {}]", self.ending.name()).into()
     }
+    /// Puts before each frame those that were inlined into it.
+    pub fn add_inlined(&mut self, inlined: &Inlined, frames: &[Frame]) {
+        let expanded = self.frame_ids.iter().flat_map(|id| inlined.get(id).into_iter().flatten().chain([id]));
+        self.set_frames(expanded.copied().collect(), frames);
+    }
+
     /// Sets the frames, and the columns that follow from them. `frames` is the whole table, by id.
     pub fn set_frames(&mut self, frame_ids: Vec<FrameId>, frames: &[Frame]) {
         let rows = || frame_ids.iter().filter_map(|id| frames.get(id.index()));

@@ -4,14 +4,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use log::{Level, LevelFilter, Log, Metadata, Record};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::time::{self, Instant, MissedTickBehavior};
 
 use super::connect;
-use super::pipeline::{self, Status};
-use super::protocol::{Line, Plan, Progress, Reply, Request};
+use super::pipeline::{self, Destination, Status};
+use super::protocol::{Line, Plan, Progress, Reply, Request, Sink};
 use super::signals::Signals;
 use crate::collect::Collection;
 use crate::kernel::symbols::SYMBOLS;
@@ -20,6 +20,9 @@ use crate::model::{FORMAT, Run, Target};
 
 /// With the time to write a part, a kill loses less than five seconds.
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(2);
+/// A live window gets its first part soon, and then one each second.
+const FIRST_REFRESH: Duration = Duration::from_millis(250);
+const REFRESH_EVERY: Duration = Duration::from_secs(1);
 const MEASURE_EVERY: Duration = Duration::from_millis(500);
 const EXIT_CHECK_EVERY: Duration = Duration::from_millis(100);
 
@@ -60,14 +63,21 @@ impl Launcher {
 }
 
 async fn record(plan: Plan, launcher: &mut Launcher) -> Result<()> {
-    let owner = connect::owner(launcher.pid)?;
+    let destination = match plan.sink {
+        Sink::Directory(directory) => Destination::Directory(directory.into(), connect::owner(launcher.pid)?),
+        Sink::Window { socket, length_ns } => {
+            let (stream, pid) = connect::call_launcher(&socket)?;
+            ensure!(pid == launcher.pid, "the window's socket is not the launcher's");
+            Destination::Window { stream, length_ns }
+        }
+    };
+    let is_live = matches!(destination, Destination::Window { .. });
     let mut signals = Signals::new()?;
     let (mut collection, batches) = Collection::start(&plan.target, plan.frequency_hz)?;
     let deadline = plan.duration.and_then(|duration| Instant::now().checked_add(duration));
     let status = Arc::new(Status::default());
     let run = describe(&collection, &plan.target)?;
-    let mut written =
-        pipeline::start(batches, collection.origin.0, run, plan.directory.into(), owner, &status)?;
+    let mut written = pipeline::start(batches, collection.origin.0, run, destination, &status)?;
     launcher.reply(&Reply::Started).await;
     let every = |period| {
         let mut ticks = time::interval_at(Instant::now() + period, period);
@@ -75,6 +85,10 @@ async fn record(plan: Plan, launcher: &mut Launcher) -> Result<()> {
         ticks
     };
     let (mut checkpoints, mut exit_checks) = (every(CHECKPOINT_EVERY), every(EXIT_CHECK_EVERY));
+    if is_live {
+        checkpoints = every(REFRESH_EVERY);
+        checkpoints.reset_after(FIRST_REFRESH);
+    }
     let (moved, ends_with_target) =
         (collection.moved.clone(), matches!(plan.target, Target::Processes { .. }));
     let (mut measurements, mut empty_checkpoints) = (every(MEASURE_EVERY), 0);
@@ -90,11 +104,12 @@ async fn record(plan: Plan, launcher: &mut Launcher) -> Result<()> {
             },
             // If a thread's exit was missed, the count of the living never reaches zero.
             _ = checkpoints.tick() => {
+                if is_live { collection.measure(false)? }
                 empty_checkpoints = if collection.checkpoint()? == 0 { empty_checkpoints + 1 } else { 0 };
                 if ends_with_target && empty_checkpoints > 1 { break true }
             }
             _ = exit_checks.tick(), if ends_with_target => if collection.live_threads()? == 0 { break true },
-            _ = measurements.tick() => collection.measure(false)?,
+            _ = measurements.tick(), if !is_live => collection.measure(false)?,
             () = moved.notified() => collection.adopt()?,
             () = time::sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => break true,
             _ = signals.next() => break true,

@@ -18,8 +18,7 @@ const CALL_PATIENCE_MS: u16 = 20_000;
 
 /// The launcher's end, and the collector's process if it is the launcher's own child.
 pub fn start_collector() -> Result<(UnixStream, Option<Child>)> {
-    let name = format!("profiler-{:032x}", fastrand::u128(..));
-    let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
+    let (name, listener) = listen()?;
     let program = std::env::current_exe()?;
     let is_root = nix::unistd::geteuid().is_root();
     let mut command = Command::new(if is_root { program.as_os_str() } else { "sudo".as_ref() });
@@ -33,15 +32,24 @@ pub fn start_collector() -> Result<(UnixStream, Option<Child>)> {
         through_sudo(command.arg("--leave-parent"))?;
         None
     };
+    Ok((await_collector(&listener)?, child))
+}
+
+/// A new abstract socket, and its name.
+pub fn listen() -> Result<(String, UnixListener)> {
+    let name = format!("profiler-{:032x}", fastrand::u128(..));
+    let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
+    Ok((name, listener))
+}
+
+pub fn await_collector(listener: &UnixListener) -> Result<UnixStream> {
     loop {
-        ensure!(
-            poll(&mut [PollFd::new(listener.as_fd(), PollFlags::POLLIN)], CALL_PATIENCE_MS)? > 0,
-            "the collector did not start"
-        );
+        let mut ready = [PollFd::new(listener.as_fd(), PollFlags::POLLIN)];
+        ensure!(poll(&mut ready, CALL_PATIENCE_MS)? > 0, "the collector did not start");
         // Anyone can call an abstract socket.
         let (stream, _) = listener.accept()?;
         if getsockopt(&stream, PeerCredentials)?.uid() == 0 {
-            return Ok((stream, child));
+            return Ok(stream);
         }
     }
 }

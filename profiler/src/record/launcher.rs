@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
@@ -12,10 +13,11 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{Pid, getpgid, getpgrp};
 use tokio::signal::unix::{self, SignalKind};
+use tokio::sync::Notify;
 
 use super::connect;
 use super::progress::ProgressLine;
-use super::protocol::{Line, Plan, Reply, Request};
+use super::protocol::{Line, Plan, Reply, Request, Sink};
 use super::signals::Signals;
 use crate::kernel::child::{Held, Witness};
 use crate::kernel::{cgroup, identity, proc};
@@ -48,27 +50,57 @@ pub struct Options {
 
 /// How a recording that got as far as its command ended.
 pub struct Outcome {
+    /// Empty for a live recording.
     pub result: Result<PathBuf>,
     /// The command's exit status, as a shell gives it.
     pub status: Option<u8>,
 }
 
+/// A launcher with its collector and, held back, its command.
+pub(super) struct Prepared {
+    options: Options,
+    target: Target,
+    stream: UnixStream,
+    held: Option<(Held, Witness)>,
+}
+
+/// What takes the place of a directory and of the terminal in a live recording.
+pub(super) struct Watcher {
+    pub sink: Sink,
+    pub started: std::sync::mpsc::Sender<()>,
+    pub say: Box<dyn Fn(&str) + Send>,
+    pub stop: Arc<Notify>,
+}
+
 /// Must be called before any other thread starts. Returns when the command, if there is one, has exited.
 pub fn run(options: Options) -> Result<Outcome> {
+    prepare(options, |_| Ok(()))?.run(None)
+}
+
+/// The part of [`run`] that needs a process with one thread. `arrange` has the last word on the command.
+pub(super) fn prepare(
+    options: Options,
+    arrange: impl FnOnce(&mut Command) -> Result<()>,
+) -> Result<Prepared> {
     let mut target = target(&options.subject)?;
     let (stream, _collector) = connect::start_collector()?;
     let variables = if options.as_root { Vec::new() } else { identity::leave_sudo()? };
     let mut held = None;
     if let (Subject::Command(words), Target::Command { pid, .. }) = (&options.subject, &mut target) {
         let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).envs(variables);
+        arrange(command.args(&words[1..]).envs(variables))?;
         let witness = Witness::new()?;
         let command = Held::new(command)?;
         *pid = command.pid.as_raw() as u32;
         held = Some((command, witness));
     }
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(launch(&options, target, stream, held))
+    Ok(Prepared { options, target, stream, held })
+}
+
+impl Prepared {
+    pub(super) fn run(self, watcher: Option<Watcher>) -> Result<Outcome> {
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(launch(self, watcher))
+    }
 }
 
 /// Checks what can be checked before asking for a password.
@@ -92,31 +124,23 @@ fn target(subject: &Subject) -> Result<Target> {
     })
 }
 
-async fn launch(
-    options: &Options,
-    target: Target,
-    stream: UnixStream,
-    held: Option<(Held, Witness)>,
-) -> Result<Outcome> {
-    let (signals, exits) = (Signals::new()?, unix::signal(SignalKind::child())?);
-    let mut session = Session {
-        line: Line::new(stream)?,
-        signals,
-        exits,
-        command: None,
-        progress: ProgressLine::default(),
+async fn launch(prepared: Prepared, watcher: Option<Watcher>) -> Result<Outcome> {
+    let Prepared { options, target, stream, held } = prepared;
+    let (signals, exits, line) = (Signals::new()?, unix::signal(SignalKind::child())?, Line::new(stream)?);
+    let (directory, sink) = match &watcher {
+        Some(watcher) => (None, watcher.sink.clone()),
+        None => {
+            let directory = store::create_directory(options.output.as_deref())?;
+            (Some(directory.clone()), Sink::Directory(std::path::absolute(directory)?.into()))
+        }
     };
-    let directory = store::create_directory(options.output.as_deref())?;
-    let plan = Plan {
-        target,
-        directory: std::path::absolute(&directory)?.into(),
-        frequency_hz: options.frequency_hz,
-        duration: options.duration,
-        verbose: options.verbose,
-    };
-    session.line.send(&Request::Start(plan)).await;
+    let is_talkative = !options.quiet && watcher.is_none();
+    let mut session =
+        Session { line, signals, exits, command: None, progress: ProgressLine::default(), watcher };
+    let Options { frequency_hz, duration, verbose, .. } = options;
+    session.line.send(&Request::Start(Plan { target, sink, frequency_hz, duration, verbose })).await;
     if let Err(error) = session.await_start().await {
-        _ = std::fs::remove_dir(&directory);
+        _ = directory.map(std::fs::remove_dir);
         return Err(error);
     }
     if let (Some((command, witness)), Subject::Command(words)) = (held, &options.subject) {
@@ -124,15 +148,17 @@ async fn launch(
         if let Err(error) = command.release() {
             session.line.send(&Request::Stop).await;
             _ = session.follow(false).await;
-            _ = std::fs::remove_dir_all(&directory);
+            _ = directory.map(std::fs::remove_dir_all);
             return Ok(cannot_run(Path::new(&words[0]), &error));
         }
         session.command = Some(Running { pid, witness, status: None });
-    } else if !options.quiet && options.duration.is_none() {
+    } else if let Some(directory) = directory.as_ref().filter(|_| is_talkative && duration.is_none()) {
         say(&format!("recording to {}. Ctrl-C finishes it", directory.display()));
     }
-    let result = session.follow(!options.quiet && ProgressLine::is_possible()).await.map(|()| directory);
-    Ok(Outcome { status: session.await_command(result.as_ref().err(), options.quiet).await, result })
+    _ = session.watcher.as_ref().map(|watcher| watcher.started.send(()));
+    let result = session.follow(is_talkative && ProgressLine::is_possible()).await;
+    let status = session.await_command(result.as_ref().err(), options.quiet).await;
+    Ok(Outcome { status, result: result.map(|()| directory.unwrap_or_default()) })
 }
 
 fn cannot_run(program: &Path, error: &io::Error) -> Outcome {
@@ -154,7 +180,7 @@ fn cannot_run(program: &Path, error: &io::Error) -> Outcome {
 }
 
 /// After a hang-up there is no terminal, and the result must still be finished.
-fn say(text: &str) {
+pub(super) fn say(text: &str) {
     _ = writeln!(io::stderr(), "profiler: {}", printable(text));
 }
 
@@ -190,13 +216,17 @@ struct Session {
     exits: unix::Signal,
     command: Option<Running>,
     progress: ProgressLine,
+    watcher: Option<Watcher>,
 }
 
 impl Session {
+    fn say(&self, text: &str) {
+        self.watcher.as_ref().map_or_else(|| say(text), |watcher| (watcher.say)(text));
+    }
     async fn await_start(&mut self) -> Result<()> {
         loop {
             match self.line.receive().await {
-                Some(Reply::Log(text)) => say(&text),
+                Some(Reply::Log(text)) => self.say(&text),
                 Some(Reply::Started) => return Ok(()),
                 Some(Reply::Failed(why)) => bail!(why),
                 _ => bail!("the collector died before the recording began"),
@@ -209,12 +239,13 @@ impl Session {
         let started = Instant::now();
         let mut ticks = tokio::time::interval_at((started + PROGRESS_EVERY).into(), PROGRESS_EVERY);
         let mut stopped_at: Option<Instant> = None;
+        let stop = self.watcher.as_ref().map(|watcher| watcher.stop.clone()).unwrap_or_default();
         let outcome = loop {
             let should_stop = tokio::select! {
                 reply = self.line.receive() => {
                     match reply {
                         Some(Reply::Progress(progress)) => self.progress.show(started.elapsed(), progress),
-                        Some(Reply::Log(text)) => say(&text),
+                        Some(Reply::Log(text)) => self.say(&text),
                         Some(Reply::Finished) => break Ok(()),
                         Some(Reply::Failed(why)) => break Err(anyhow!(why)),
                         _ => break Err(anyhow!("the collector died. The result lacks its last seconds")),
@@ -225,6 +256,7 @@ impl Session {
                     self.line.send(&Request::Progress).await;
                     false
                 }
+                () = stop.notified() => true,
                 _ = self.exits.recv() => self.command.as_mut().is_some_and(Running::has_exited),
                 signal = self.signals.next() => {
                     self.command.iter_mut().for_each(|command| command.pass_on(signal));
@@ -245,7 +277,7 @@ impl Session {
 
     /// The command is never stopped on our account, so it may outlast the recording.
     async fn await_command(&mut self, failure: Option<&anyhow::Error>, quiet: bool) -> Option<u8> {
-        let command = self.command.as_mut()?;
+        let mut command = self.command.take()?;
         let notice = tokio::time::sleep(PROGRESS_EVERY);
         let mut told = quiet && failure.is_none();
         tokio::pin!(notice);
@@ -255,7 +287,7 @@ impl Session {
                 signal = self.signals.next() => command.pass_on(signal),
                 () = &mut notice, if !told => {
                     let why = failure.map_or("the recording is finished".to_owned(), |error| format!("{error:#}"));
-                    say(&format!("{why}. Waiting for the command (PID {}) to exit", command.pid));
+                    self.say(&format!("{why}. Waiting for the command (PID {}) to exit", command.pid));
                     told = true;
                 }
             }

@@ -1,5 +1,7 @@
-//! The threads behind the draining one: one unwinds and names, and one writes as the user.
+//! The threads behind the draining one: one unwinds and names, and one writes as the user or feeds a live window.
 
+use std::io::BufWriter;
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -15,7 +17,7 @@ use crate::collect::{Batch, Event};
 use crate::kernel::identity::Identity;
 use crate::model::{Cost, Lines, Part, Run};
 use crate::stacks::Assembler;
-use crate::store::Writer;
+use crate::store::{Writer, stream};
 
 /// Parts that may wait for a slow disk before the backlog moves upstream.
 const QUEUED_PARTS: usize = 8;
@@ -30,7 +32,12 @@ pub struct Status {
 
 enum Delivery {
     Part(Box<Part>),
-    End(Option<Lines>),
+    End(Lines),
+}
+
+pub enum Destination {
+    Directory(PathBuf, Identity),
+    Window { stream: UnixStream, length_ns: i64 },
 }
 
 /// Returns a receiver that hears when the result is finished, or cannot be written.
@@ -38,27 +45,44 @@ pub fn start(
     batches: Receiver<Batch>,
     origin_ns: u64,
     run: Run,
-    directory: PathBuf,
-    owner: Identity,
+    destination: Destination,
     status: &Arc<Status>,
 ) -> Result<oneshot::Receiver<Result<()>>> {
     let ((sender, deliveries), (done, outcome)) = (mpsc::sync_channel(QUEUED_PARTS), oneshot::channel());
     let cpus = run.cpus.len();
     let (target, counts, status) = (run.target.clone(), status.clone(), status.clone());
-    let unwind = move || assemble(batches, Assembler::new(origin_ns, cpus, &target), &counts, &sender);
+    let window_ns =
+        if let Destination::Window { length_ns, .. } = destination { Some(length_ns) } else { None };
+    let unwind =
+        move || assemble(batches, Assembler::new(origin_ns, cpus, &target, window_ns), &counts, &sender);
     thread::Builder::new().name("profiler-unwind".to_owned()).spawn(unwind)?;
-    let write = move || {
-        owner.assume_in_thread()?;
-        let mut writer = Writer::create(&directory, run)?;
-        loop {
-            match deliveries.recv().context("the thread that unwinds has failed")? {
-                Delivery::Part(part) => writer.add(&part, cost())?,
-                Delivery::End(lines) => return writer.finish(lines, status.complete.load(Relaxed), cost),
-            }
+    let next = move || deliveries.recv().context("the thread that unwinds has failed");
+    let deliver = move || match destination {
+        Destination::Directory(directory, owner) => {
+            owner.assume_in_thread()?;
+            write(Writer::create(&directory, run)?, next, &status)
         }
+        Destination::Window { stream, .. } => feed(BufWriter::new(stream), run, next),
     };
-    thread::Builder::new().name("profiler-write".to_owned()).spawn(move || done.send(write()))?;
+    thread::Builder::new().name("profiler-write".to_owned()).spawn(move || done.send(deliver()))?;
     Ok(outcome)
+}
+
+fn write(mut writer: Writer, next: impl Fn() -> Result<Delivery>, status: &Status) -> Result<()> {
+    loop {
+        match next()? {
+            Delivery::Part(part) => writer.add(&part, cost())?,
+            Delivery::End(lines) => return writer.finish(lines, status.complete.load(Relaxed), cost),
+        }
+    }
+}
+
+fn feed(mut out: BufWriter<UnixStream>, mut run: Run, next: impl Fn() -> Result<Delivery>) -> Result<()> {
+    while let Delivery::Part(part) = next()? {
+        run.advance(&part, cost());
+        stream::send(&mut out, &run, &part)?;
+    }
+    Ok(())
 }
 
 fn assemble(

@@ -15,12 +15,20 @@ use crate::model::Target;
 #[derive(Serialize, Deserialize)]
 pub struct Plan {
     pub target: Target,
-    /// An empty directory, which the launcher has made.
-    pub directory: OsString,
+    pub sink: Sink,
     pub frequency_hz: Option<u32>,
     /// The collector keeps this time, so that it holds while the launcher is suspended.
     pub duration: Option<Duration>,
     pub verbose: bool,
+}
+
+/// Where the parts go.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Sink {
+    /// An empty directory, which the launcher has made.
+    Directory(OsString),
+    /// An abstract socket of the launcher's, behind which is a window of this length.
+    Window { socket: String, length_ns: i64 },
 }
 
 #[derive(Serialize, Deserialize)]

@@ -32,13 +32,23 @@ fn field(cell: &Cell) -> String {
         Cell::Stacks(stacks) => {
             stacks.first().map(|(_, functions)| inert(&functions.join(" < "))).unwrap_or_default()
         }
-        Cell::Numbers(numbers) => numbers.iter().map(i64::to_string).collect::<Vec<_>>().join(" "),
+        Cell::Numbers(numbers) => spaced(numbers),
+        Cell::Heat(amounts, _) => spaced(amounts),
+        Cell::Division(amounts) => spaced(&**amounts),
+        Cell::Category(category) => category.name().to_owned(),
+        Cell::Band(steps) => {
+            spaced(steps.iter().map(|step| step.map_or("none", |step| step.category.name())))
+        }
         Cell::Ratio(part, whole) => {
             units::ratio(*part, *whole).map(|ratio| format!("{ratio:.2}")).unwrap_or_default()
         }
         Cell::Share(part, whole) | Cell::Bar(part, whole) => format!("{:.2}", units::percent(*part, *whole)),
         Cell::Depth(depth) => depth.to_string(),
     }
+}
+
+fn spaced(words: impl IntoIterator<Item: ToString>) -> String {
+    words.into_iter().map(|word| word.to_string()).collect::<Vec<_>>().join(" ")
 }
 
 /// A leading apostrophe keeps a spreadsheet from taking text for a formula.

@@ -58,6 +58,11 @@ impl Serialize for Value<'_> {
                 stacks.iter().map(|(time_ns, stack)| json!({"wait_ns": time_ns, "stack": stack})),
             ),
             Cell::Depth(depth) => depth.serialize(serializer),
+            Cell::Heat(amounts, _) => amounts.serialize(serializer),
+            Cell::Division(amounts) => amounts.serialize(serializer),
+            Cell::Category(category) => category.name().serialize(serializer),
+            Cell::Band(steps) => serializer
+                .collect_seq(steps.iter().map(|step| step.map(|step| (step.category.name(), step.percent)))),
         }
     }
 }

@@ -2,14 +2,16 @@
 
 mod csv;
 mod json;
+pub mod pictures;
 mod summary;
-mod text;
+pub mod text;
 mod why;
 
 use std::io::{self, Write};
 
 use clap::ValueEnum;
 
+pub use self::summary::{shell_path, shell_word};
 pub use self::text::{Screen, printable};
 use crate::analysis::{Analysis, Form};
 

@@ -1,13 +1,14 @@
 //! The summary as one screen of text.
 
 use std::io::{self, Write};
+use std::path::Path;
 
 use ratatui::crossterm::style::Attribute;
 use unicode_width::UnicodeWidthStr;
 
 use super::text::{Screen, fit, printable, write_notes};
 use crate::analysis::units::duration;
-use crate::analysis::{Analysis, Summary};
+use crate::analysis::{Analysis, Finding, Summary};
 
 const MAX_WIDTH: usize = 100;
 const MIN_WIDTH: usize = 50;
@@ -45,17 +46,21 @@ pub fn write(analysis: &Analysis, summary: &Summary, screen: Screen, out: &mut i
     let (cpu, megabytes) = (duration(summary.cost.cpu_ns), summary.cost.peak_memory_bytes / 1_000_000);
     writeln!(out, "The collector used {cpu} of CPU and {megabytes} MB.")?;
     let directories: Vec<String> =
-        analysis.results.iter().map(|(directory, _)| shell_word(&directory.to_string_lossy())).collect();
-    let next = summary.findings.first().map_or("--view threads", |finding| finding.next);
+        analysis.results.iter().map(|(directory, _)| shell_path(directory)).collect();
+    let next = summary.findings.first().map_or("--view threads".to_owned(), Finding::next_arguments);
     writeln!(out, "Next: profiler report {} {next}", printable(&directories.join(" ")))
 }
 
 /// Quotes a path, so that the suggested command can be pasted.
-fn shell_word(path: &str) -> String {
-    let path = if path.starts_with('-') { format!("./{path}") } else { path.to_owned() };
-    if path.chars().all(|c| c.is_alphanumeric() || "/._-+:,@".contains(c)) {
-        path
+pub fn shell_path(path: &Path) -> String {
+    let path = path.to_string_lossy();
+    shell_word(&if path.starts_with('-') { format!("./{path}") } else { path.into() })
+}
+
+pub fn shell_word(word: &str) -> String {
+    if word.chars().all(|c| c.is_alphanumeric() || "/._-+:,@".contains(c)) {
+        word.to_owned()
     } else {
-        format!("'{}'", path.replace('\'', r"'\''"))
+        format!("'{}'", word.replace('\'', r"'\''"))
     }
 }

@@ -6,7 +6,8 @@ use std::io::{self, IsTerminal, Write};
 use ratatui::crossterm::style::{Attribute, Stylize};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-use crate::analysis::{Analysis, Cell, Table, units};
+use super::pictures;
+use crate::analysis::{Analysis, Category, Cell, Table, units};
 use crate::model::Text;
 
 /// The width of a file or a pipe.
@@ -23,6 +24,7 @@ const STACKS_SHOWN: usize = 3;
 const MIN_STACK_PERCENT: f64 = 10.0;
 const MIN_STACK_NS: i64 = 5_000_000;
 const BAR_WIDTH: f64 = 40.0;
+const MAX_HEAT_WIDTH: usize = 40;
 
 /// Where text is going.
 #[derive(Clone, Copy)]
@@ -40,13 +42,17 @@ impl Screen {
             .and_then(Result::ok)
             .map(|size| size.columns)
             .filter(|&columns| columns > 0);
-        let wants_plain = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
-        Self { width: columns.map_or(LOG_WIDTH, usize::from), styled: stream.is_terminal() && !wants_plain }
+
+        Self { width: columns.map_or(LOG_WIDTH, usize::from), styled: stream.is_terminal() && !wants_plain() }
     }
 
     pub(super) fn styled(self, text: &str, attribute: Attribute) -> String {
         if self.styled { text.attribute(attribute).to_string() } else { text.to_owned() }
     }
+}
+
+pub fn wants_plain() -> bool {
+    std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
 }
 
 /// Text from the target, made unable to move the cursor, change colours or reverse what follows it.
@@ -66,7 +72,7 @@ pub(super) fn escape<'a>(text: &'a str, allowed: &[char]) -> Cow<'a, str> {
 }
 
 /// Cuts the middle out, since both ends of a long name tell something.
-pub(super) fn fit(text: &str, width: usize) -> String {
+pub fn fit(text: &str, width: usize) -> String {
     if text.width() <= width {
         return text.to_owned();
     }
@@ -86,17 +92,34 @@ pub fn write(analysis: &Analysis, screen: Screen, out: &mut impl Write) -> io::R
     let page = &analysis.page;
     write_table(&page.table, screen, out)?;
     if !page.sentences.is_empty() {
-        writeln!(out, "\n{}", page.sentences.join("\n"))?;
+        writeln!(out, "\n{}", escape(&page.sentences.join("\n"), &['\n']))?;
     }
-    for (_, table) in page.sections.iter().filter(|(_, table)| !table.rows.is_empty()) {
+    for (_, table) in
+        page.sections.iter().filter(|(_, table)| !table.rows.is_empty() && !table.title.is_empty())
+    {
         writeln!(out)?;
         write_table(table, screen, out)?;
+    }
+    if page.table.column("steps").is_some() {
+        let legend = [
+            Category::Running,
+            Category::Kernel,
+            Category::Runnable,
+            Category::Lock,
+            Category::Io,
+            Category::Idle,
+        ];
+        writeln!(
+            out,
+            "\n{}",
+            legend.map(|category| format!("{} {}", pictures::pattern(category), category.name())).join("  ")
+        )?;
     }
     write_notes(analysis, out)
 }
 
 fn write_table(table: &Table, screen: Screen, out: &mut impl Write) -> io::Result<()> {
-    writeln!(out, "{}\n", screen.styled(&table.title, Attribute::Bold))?;
+    writeln!(out, "{}\n", screen.styled(&printable(&table.title), Attribute::Bold))?;
     let Some(first) = table.rows.first() else { return writeln!(out, "Nothing to show.") };
     let is_shown = |&index: &usize| {
         table.columns[index].heading.is_some() && !matches!(first[index], Cell::Stack(_) | Cell::Stacks(_))
@@ -106,7 +129,14 @@ fn write_table(table: &Table, screen: Screen, out: &mut impl Write) -> io::Resul
         shown.iter().map(|&index| matches!(first[index], Cell::Text(_) | Cell::Bar(..))).collect();
     let headings = shown.iter().filter_map(|&index| table.columns[index].heading.clone()).collect();
     let cells = |row: &Vec<Cell>| {
-        shown.iter().map(|&index| draw(&row[index], &row[index.saturating_sub(1)])).collect()
+        let draw = |&index: &usize| match &row[index] {
+            // Most lines of a listing have no time.
+            Cell::Duration(0) | Cell::Share(0, _) if table.column("rank").is_some() && table.is_whole => {
+                String::new()
+            }
+            cell => indentation(&row[index.saturating_sub(1)]) + &draw(cell),
+        };
+        shown.iter().map(draw).collect()
     };
     let lines: Vec<Vec<String>> = [headings].into_iter().chain(table.rows.iter().map(cells)).collect();
     let widths = widths(&lines, &is_text, screen.width);
@@ -135,28 +165,42 @@ pub(super) fn write_notes(analysis: &Analysis, out: &mut impl Write) -> io::Resu
     analysis.notes.iter().try_for_each(|note| writeln!(out, "{}", printable(note)))
 }
 
-/// Text that follows a depth is indented by it.
-fn draw(cell: &Cell, before: &Cell) -> String {
-    match (cell, before) {
-        (Cell::Text(text), &Cell::Depth(depth @ MAX_INDENT..)) => {
-            format!("{}{depth}: {}", " ".repeat(depth % MAX_INDENT), printable(text))
-        }
-        (Cell::Text(text), &Cell::Depth(depth)) => format!("{}{}", " ".repeat(depth), printable(text)),
-        (Cell::Text(text), _) => printable(text).into_owned(),
-        (Cell::Ratio(part, whole), _) => {
+/// What follows a depth is indented by it.
+fn indentation(before: &Cell) -> String {
+    match *before {
+        Cell::Depth(depth @ MAX_INDENT..) => format!("{}{depth}: ", " ".repeat(depth % MAX_INDENT)),
+        Cell::Depth(depth) => " ".repeat(depth),
+        _ => String::new(),
+    }
+}
+
+/// A cell on one line.
+pub fn draw(cell: &Cell) -> String {
+    match cell {
+        Cell::Text(text) => printable(text).into_owned(),
+        Cell::Ratio(part, whole) => {
             units::ratio(*part, *whole).map_or("-".to_owned(), |ratio| format!("{ratio:.2}"))
         }
-        (Cell::Bar(part, whole), _) => {
+        Cell::Bar(part, whole) => {
             "█".repeat((units::percent(*part, *whole) / 100.0 * BAR_WIDTH).round() as usize)
         }
-        (Cell::Number(..0) | Cell::Numbers(_) | Cell::Stacks(_) | Cell::Stack(_) | Cell::Depth(_), _) => {
-            "-".to_owned()
+        Cell::Heat(amounts, hottest) => {
+            let amounts = pictures::resample(amounts, amounts.len().min(MAX_HEAT_WIDTH));
+            amounts.map(|amount| pictures::heat(amount, *hottest)).collect()
         }
-        (Cell::Number(number), _) => number.to_string(),
-        (Cell::Count(count), _) => units::thousands(*count as u64),
-        (Cell::Bytes(amount), _) => units::bytes(*amount),
-        (Cell::Duration(ns), _) => units::duration(*ns),
-        (Cell::Share(part, whole), _) => format!("{:.1}", units::percent(*part, *whole)),
+        Cell::Band(steps) => steps.iter().copied().map(pictures::step).collect(),
+        Cell::Category(category) => category.name().to_owned(),
+        Cell::Number(..0)
+        | Cell::Numbers(_)
+        | Cell::Stacks(_)
+        | Cell::Stack(_)
+        | Cell::Depth(_)
+        | Cell::Division(_) => "-".to_owned(),
+        Cell::Number(number) => number.to_string(),
+        Cell::Count(count) => units::thousands(*count as u64),
+        Cell::Bytes(amount) => units::bytes(*amount),
+        Cell::Duration(ns) => units::duration(*ns),
+        Cell::Share(part, whole) => format!("{:.1}", units::percent(*part, *whole)),
     }
 }
 
@@ -196,7 +240,7 @@ fn lines_below(cell: &Cell, width: usize) -> Vec<String> {
 }
 
 /// A stack as a short paragraph, leaf first.
-pub(super) fn stack_lines(functions: &[Text], width: usize) -> Vec<String> {
+pub fn stack_lines(functions: &[Text], width: usize) -> Vec<String> {
     let room = width.saturating_sub(STACK_INDENT.len()).max(MIN_TEXT_WIDTH + 2);
     let mut lines: Vec<String> = Vec::new();
     for run in functions.chunk_by(|a, b| a == b) {

@@ -3,8 +3,9 @@
 use std::rc::Rc;
 
 use profiler_common::wire::{Capture, user_part};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::forgetting::Ids;
 use super::frames::{Frames, Site};
 use super::kernel_frames::{self, Role};
 use super::lock_kinds::Clues;
@@ -12,8 +13,9 @@ use super::space::AddressSpace;
 use super::tail_calls;
 use super::unwind::{self, Code, Walk};
 use crate::binary::code;
+use crate::binary::listing::Heat;
 use crate::collect::RawStack;
-use crate::model::{Ending, Frame, FrameId, Lines, Stack, StackId};
+use crate::model::{Ending, FrameId, Lines, Part, Stack, StackId, put};
 
 /// A module's index, and an offset or an address in it.
 type Location = (usize, u64);
@@ -32,7 +34,8 @@ pub struct Catalogue {
     /// By stack id.
     clues: Vec<Clues>,
     new_stacks: Vec<Stack>,
-    frames_written: usize,
+    ids: Ids,
+    heat: Heat,
 }
 
 /// One process's code, as the unwinder asks about it.
@@ -93,6 +96,7 @@ impl Catalogue {
             ),
             _ => without_user_part(Ending::Missed),
         };
+        self.heat.add(&frames, &self.frames.rows);
         self.intern(frames, walk)
     }
 
@@ -138,10 +142,11 @@ impl Catalogue {
         }
         let words: Vec<i32> =
             frames.iter().map(|frame| frame.0).chain([ending as i32, guessed.into()]).collect();
-        let next_id = StackId(self.stacks.len() as i32);
+
         *self.stacks.entry(xxhash_rust::xxh3::xxh3_128(bytemuck::cast_slice(&words))).or_insert_with(|| {
             let rows = frames.iter().map(|id| &self.frames.rows[id.index()]);
-            self.clues.push(Clues::new(rows, self.frames.pauses.contains(&frames[0])));
+            let next_id = StackId(self.ids.take());
+            put(&mut self.clues, next_id.index(), Clues::new(rows, self.frames.pauses.contains(&frames[0])));
             let mut stack = Stack {
                 stack_id: next_id,
                 complete: ending.is_complete(),
@@ -155,13 +160,34 @@ impl Catalogue {
         })
     }
 
-    /// The rows that were added since the last call.
-    pub fn take_new(&mut self) -> (Vec<Frame>, Vec<Stack>) {
-        let written = std::mem::replace(&mut self.frames_written, self.frames.rows.len());
-        (self.frames.rows[written..].to_vec(), std::mem::take(&mut self.new_stacks))
+    /// Hands over the rows that were added since the last call.
+    pub fn take_new(&mut self, with_lines: bool, part: &mut Part) {
+        if with_lines {
+            self.frames.add_new_lines();
+            self.new_stacks
+                .iter_mut()
+                .for_each(|stack| stack.add_inlined(&self.frames.inlined, &self.frames.rows));
+        }
+        (part.frames.settled, part.stacks.settled) =
+            (self.frames.take_changed(), std::mem::take(&mut self.new_stacks));
     }
 
-    pub fn into_lines(self) -> Option<Lines> {
-        self.frames.into_lines()
+    /// Frees these stacks and all but those frames, and gives each a blank row.
+    pub fn forget(&mut self, stacks: &FxHashSet<StackId>, kept: &FxHashSet<FrameId>, part: &mut Part) {
+        self.stacks.retain(|_, id| !stacks.contains(id));
+        for &stack_id in stacks {
+            self.ids.free(stack_id.0);
+            part.stacks.settled.push(Stack { stack_id, ..Stack::default() });
+        }
+        self.sites.retain(|_, site| kept.contains(&site.frame));
+        self.restored.clear();
+        self.restored_frames.retain(|_, frame| kept.contains(frame));
+        self.kernel.retain(|_, (_, frame)| kept.contains(frame));
+        self.frames.keep_only(kept);
+        part.frames.settled.extend(self.frames.take_changed());
+    }
+
+    pub fn into_lines(self) -> Lines {
+        self.frames.into_lines(&self.heat)
     }
 }

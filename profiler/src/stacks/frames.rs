@@ -1,16 +1,16 @@
-//! The `frames` table as it grows: names an address, and at the end adds what debug data knows.
+//! The `frames` table as it grows: names an address by the symbol tables.
 
 use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::forgetting::Ids;
 use super::modules::Module;
-use crate::binary::SourceFrame;
 use crate::binary::cfi::Rule;
 use crate::binary::code::Surroundings;
 use crate::binary::names::function_name;
 use crate::kernel::symbols::SYMBOLS;
-use crate::model::{Frame, FrameId, Lines, Text};
+use crate::model::{Frame, FrameId, Inlined, Text, put};
 
 const UNKNOWN: &str = "[unknown]";
 const KERNEL: &str = "[kernel]";
@@ -47,18 +47,22 @@ pub struct Frames {
     /// Each symbol that was met, and its function's name.
     names: FxHashMap<Text, (Text, Text)>,
     /// The frames to look up in each module's debug data.
-    located: FxHashMap<usize, (Rc<Module>, Vec<FrameId>)>,
+    pub located: FxHashMap<usize, (Rc<Module>, Vec<FrameId>)>,
+    pub inlined: Inlined,
+    ids: Ids,
+    changed: Vec<FrameId>,
     unknown: Option<FrameId>,
 }
 
 impl Frames {
-    fn add(&mut self, frame: Frame) -> FrameId {
-        let frame_id = FrameId(self.rows.len() as i32);
-        self.rows.push(Frame { frame_id, ..frame });
+    pub fn add(&mut self, frame: Frame) -> FrameId {
+        let frame_id = FrameId(self.ids.take());
+        put(&mut self.rows, frame_id.index(), Frame { frame_id, ..frame });
+        self.changed.push(frame_id);
         frame_id
     }
 
-    fn names(&mut self, symbol: &str) -> (Text, Text) {
+    pub fn names(&mut self, symbol: &str) -> (Text, Text) {
         if let Some(names) = self.names.get(symbol) {
             return names.clone();
         }
@@ -147,49 +151,23 @@ impl Frames {
         self.add(Frame { kernel: true, ..frame })
     }
 
-    /// Reads debug data a module at a time. `None` if no module has any.
-    pub fn into_lines(mut self) -> Option<Lines> {
-        let (mut inlined, mut files) = (FxHashMap::default(), FxHashSet::default());
-        for (module, ids) in std::mem::take(&mut self.located).into_values() {
-            let addresses: Vec<u64> = ids.iter().map(|id| self.rows[id.index()].offset as u64).collect();
-            let found =
-                module.binary.as_ref().map(|binary| binary.source_frames(&addresses)).unwrap_or_default();
-            for (id, source) in ids.into_iter().zip(found).filter(|(_, source)| !source.is_empty()) {
-                inlined.insert(id, self.add_source(id, source, &mut files));
-            }
-        }
-        (!inlined.is_empty()).then_some(Lines { frames: self.rows, inlined })
+    /// The rows that were added or freed since the last call.
+    pub fn take_changed(&mut self) -> Vec<Frame> {
+        self.changed.drain(..).map(|id| self.rows[id.index()].clone()).collect()
     }
 
-    /// Amends a frame, and adds those inlined into it. Returns their ids, innermost first.
-    fn add_source(
-        &mut self,
-        id: FrameId,
-        mut source: Vec<SourceFrame>,
-        files: &mut FxHashSet<Text>,
-    ) -> Vec<FrameId> {
-        // glibc's functions often show as inlined into an alias of themselves.
-        if let [outer, inner, ..] = &source[..]
-            && outer.symbol.strip_prefix("__GI_") == Some(&inner.symbol)
+    /// Blanks every other frame, and frees its id.
+    pub fn keep_only(&mut self, kept: &FxHashSet<FrameId>) {
+        for frame in
+            self.rows.iter_mut().filter(|frame| !frame.module.is_empty() && !kept.contains(&frame.frame_id))
         {
-            source.remove(0);
+            *frame = Frame { frame_id: frame.frame_id, ..Frame::default() };
+            self.ids.free(frame.frame_id.0);
+            self.changed.push(frame.frame_id);
         }
-        let mut inlined = Vec::new();
-        for (depth, found) in source.into_iter().enumerate() {
-            let file = files.get(found.file.as_str()).cloned().unwrap_or_else(|| found.file.into());
-            files.insert(file.clone());
-            let mut frame =
-                Frame { file, line: found.line as i32, inlined: depth > 0, ..self.rows[id.index()].clone() };
-            // The symbol table has the name that callers use, where debug data may have a private alias.
-            if (frame.inlined || frame.symbol.is_empty()) && !found.symbol.is_empty() {
-                (frame.symbol, frame.function) = self.names(&found.symbol);
-            }
-            if frame.inlined {
-                inlined.insert(0, self.add(frame));
-            } else {
-                self.rows[id.index()] = frame;
-            }
-        }
-        inlined
+        self.pauses.retain(|id| kept.contains(id));
+        self.inlined.retain(|id, _| kept.contains(id));
+        self.unknown.take_if(|id| !kept.contains(id));
+        self.names.clear();
     }
 }

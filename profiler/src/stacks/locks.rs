@@ -2,14 +2,15 @@
 
 use profiler_common::futex;
 use profiler_common::wire::{KernelLock, Object, lock_flags};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::forgetting::Ids;
 use super::space::AddressSpace;
 use crate::binary::names::function_name;
 use crate::kernel::patience::within_reason;
 use crate::kernel::proc::{self, FileId};
 use crate::kernel::symbols::SYMBOLS;
-use crate::model::{Lock, LockId, ProcessId, Text, Thread};
+use crate::model::{Lock, LockId, Part, ProcessId, Text, Thread};
 
 /// The two words of a condition variable, or of a readers' lock, share eight bytes.
 const WORD_PAIR: u64 = !7;
@@ -37,23 +38,35 @@ pub struct Locks {
     sightings: FxHashMap<(ProcessId, u64), Known>,
     /// The last shared word at each address, for a forked process that is gone before it can be asked.
     last_shared: FxHashMap<u64, Known>,
+    ids: Ids,
     pub new_rows: Vec<Lock>,
 }
 
 impl Locks {
     fn intern(&mut self, identity: Identity, name: impl FnOnce() -> Text) -> Known {
-        let id = LockId(self.by_identity.len() as i32);
         let add = |identity: &Identity| {
             let (process_id, address) = match *identity {
                 Identity::Private(process, address, _) => (process, address),
                 Identity::Shared(_, address) | Identity::File(address, _) => (ProcessId::NONE, address),
                 Identity::Kernel(process, _) => (process, 0),
             };
-            let name = name();
+            let (id, name) = (LockId(self.ids.take()), name());
             self.new_rows.push(Lock { lock_id: id, name: name.clone(), process_id, address: address as i64 });
             Known { id, name }
         };
         self.by_identity.entry(identity).or_insert_with_key(add).clone()
+    }
+
+    /// Frees these locks, and gives each a blank row.
+    pub fn forget(&mut self, locks: &FxHashSet<LockId>, part: &mut Part) {
+        self.by_identity.retain(|_, known| !locks.contains(&known.id));
+        self.last_shared.retain(|_, known| !locks.contains(&known.id));
+        // A shared lock outlives the processes that have seen it.
+        self.sightings.clear();
+        for &lock_id in locks {
+            self.ids.free(lock_id.0);
+            part.locks.settled.push(Lock { lock_id, ..Lock::default() });
+        }
     }
 
     /// The futex or file that a thread's system call is about.

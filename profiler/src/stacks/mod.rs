@@ -4,8 +4,10 @@
 mod captures;
 mod catalogue;
 mod files;
+mod forgetting;
 mod frames;
 mod kernel_frames;
+mod lines;
 mod lock_kinds;
 mod locks;
 mod modules;
@@ -23,6 +25,7 @@ use profiler_common::grid;
 use profiler_common::wire::{Glimpse, Report, kind};
 
 use self::catalogue::Catalogue;
+use self::forgetting::Ages;
 use self::locks::Locks;
 use self::processes::Processes;
 use self::threads::Threads;
@@ -63,10 +66,13 @@ pub struct Assembler {
     has_outside_row: bool,
     part: Part,
     lost: BTreeMap<Loss, u64>,
+    /// Only a live recording forgets.
+    ages: Option<Ages>,
 }
 
 impl Assembler {
-    pub fn new(origin_ns: u64, cpus: usize, target: &Target) -> Self {
+    /// A live recording has a window. Its parts come with their lines.
+    pub fn new(origin_ns: u64, cpus: usize, target: &Target, window_ns: Option<i64>) -> Self {
         let mut processes = Processes::default();
         if let Target::Command { pid, .. } = target {
             processes.expect(*pid);
@@ -86,6 +92,7 @@ impl Assembler {
             has_outside_row,
             part,
             lost,
+            ages: window_ns.map(Ages::new),
         }
     }
 
@@ -131,8 +138,8 @@ impl Assembler {
         None
     }
 
-    /// Reads debug data for every frame, which is slow. `None` if there is none.
-    pub fn into_lines(self) -> Option<Lines> {
+    /// Reads debug data for every frame that has had none, which is slow.
+    pub fn into_lines(self) -> Lines {
         self.catalogue.into_lines()
     }
 
@@ -200,8 +207,10 @@ impl Assembler {
             *lost.entry(loss).or_default() += count;
         }
         let mut part = std::mem::take(&mut self.part);
-        (part.frames.settled, part.stacks.settled) = self.catalogue.take_new();
+        (part.duration_ns, part.lost) = (self.origin.since(end_ns), lost.into_iter().collect());
+        self.catalogue.take_new(self.ages.is_some(), &mut part);
         part.locks.settled = std::mem::take(&mut self.locks.new_rows);
-        Part { duration_ns: self.origin.since(end_ns), lost: lost.into_iter().collect(), ..part }
+        self.forget_old(&mut part);
+        part
     }
 }

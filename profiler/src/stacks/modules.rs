@@ -51,6 +51,12 @@ impl Modules {
         self.by_identity.insert(identity, module.clone());
         module
     }
+
+    /// Closes the files that no process and no frame needs, and frees the debug data of the rest.
+    pub fn forget_unused(&mut self) {
+        self.by_identity.retain(|_, module| Rc::strong_count(module) > 1);
+        self.by_identity.values().flat_map(|module| &module.binary).for_each(Binary::forget_lines);
+    }
 }
 
 fn open_binary(mapping: &Mapping, tid: u32) -> Option<Binary> {

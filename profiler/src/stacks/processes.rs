@@ -133,6 +133,10 @@ impl Processes {
         }
     }
 
+    pub fn forget_unused_modules(&mut self) {
+        self.modules.forget_unused();
+    }
+
     pub fn forget_ended(&mut self) {
         self.by_pid.retain(|_, process| process.is_followed());
     }

@@ -14,7 +14,7 @@ use super::processes::Processes;
 use super::waits::{self, Notes, Place};
 use super::{Origin, text};
 use crate::collect::RawStack;
-use crate::model::{Activity, Entry, Part, ProcessId, Rows, StackId, State, Thread, ThreadId, Wait};
+use crate::model::{Activity, Entry, LockId, Part, ProcessId, Rows, StackId, State, Thread, ThreadId, Wait};
 
 /// An open wait that began too late for a census to take its stack has a row only from this length.
 const STACKLESS_WAIT_NS: u64 = 5_000_000;
@@ -247,6 +247,16 @@ impl Threads {
 
     pub fn living(&self) -> impl Iterator<Item = &Thread> {
         self.by_key.values().map(|thread| &thread.row).filter(|row| row.alive)
+    }
+
+    /// The stacks and locks that rows yet to come may name.
+    pub fn held(&self) -> impl Iterator<Item = (StackId, LockId)> {
+        self.by_key.values().flat_map(|thread| {
+            let stacks = [thread.last_wait.1, thread.notes.wake.1.stack_id].into_iter();
+            let stacks =
+                stacks.chain(thread.submissions.values().copied()).map(|stack| (stack, LockId::NONE));
+            stacks.chain(thread.asleep_at.iter().map(|(_, place)| (place.stack_id, place.lock_id)))
+        })
     }
 
     pub fn missed_switches(&self) -> u64 {

@@ -19,7 +19,7 @@ pub struct Place {
     pub stack_id: StackId,
     syscall: Text,
     object: Text,
-    lock_id: LockId,
+    pub lock_id: LockId,
     lock_kind: LockKind,
     /// The futex call, if this kind of lock can name its owner.
     call: Option<Box<(Object, Registers)>>,

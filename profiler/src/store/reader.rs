@@ -1,17 +1,25 @@
-//! Reads a result, finished or not.
+//! Reads a result, finished or not, or a live window.
 
+use std::borrow::Cow;
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{RUN_FILE, parts};
-use crate::model::{FORMAT, Row, Run};
+use crate::model::{FORMAT, InPart, Part, Run};
 
+#[derive(Clone)]
 pub struct Stored {
+    /// For a window, only something to call it.
     pub directory: PathBuf,
     pub run: Run,
+    /// Rows from before this time are gone, or are no longer all there.
+    pub from_ns: i64,
+    /// A window's rows. A result's stay on disk.
+    pub(super) in_memory: Option<Vec<Arc<Part>>>,
 }
 
 impl Stored {
@@ -36,22 +44,33 @@ impl Stored {
             format <= FORMAT.into(),
             "{shown} has format {format}, and this profiler reads up to {FORMAT}. Upgrade it"
         );
-        Ok(Self { directory: directory.to_owned(), run: serde_json::from_value(json).with_context(damaged)? })
+        let run = serde_json::from_value(json).with_context(damaged)?;
+        Ok(Self { directory: directory.to_owned(), run, from_ns: 0, in_memory: None })
     }
 
-    /// Hands over a table's rows in batches. The columns in `skip` keep their defaults.
-    pub fn scan<T: Row>(&self, skip: &[&str], mut visit: impl FnMut(Vec<T>)) -> Result<()> {
+    /// Hands over a table's rows in batches. The columns in `skip` may keep their defaults.
+    pub fn scan<T: InPart>(
+        &self,
+        skip: &[&str],
+        mut visit: impl FnMut(Cow<[T]>) -> Result<()>,
+    ) -> Result<()> {
+        if let Some(parts) = &self.in_memory {
+            return parts.iter().try_for_each(|part| visit(Cow::Borrowed(&T::of(part).settled)));
+        }
         for path in parts::list(&self.directory.join(T::TABLE))? {
             let mut read =
-                || parts::decode(File::open(&path)?, skip)?.try_for_each(|rows| rows.map(&mut visit));
+                || parts::decode(File::open(&path)?, skip)?.try_for_each(|rows| visit(rows?.into()));
             read().with_context(|| format!("cannot read {}", path.display()))?;
         }
         Ok(())
     }
 
-    pub fn load<T: Row>(&self, skip: &[&str]) -> Result<Vec<T>> {
+    pub fn load<T: InPart>(&self, skip: &[&str]) -> Result<Vec<T>> {
         let mut all = Vec::new();
-        self.scan(skip, |rows| all.extend(rows))?;
+        self.scan(skip, |rows| {
+            all.extend(rows.into_owned());
+            Ok(())
+        })?;
         Ok(all)
     }
 }

@@ -8,9 +8,10 @@ use anyhow::Result;
 use super::RUN_FILE;
 use super::parts::Draft;
 use super::table::TableWriter;
+use crate::binary::sources;
 use crate::model::{
-    Activity, Contention, Cost, Entry, Frame, Io, Lines, Lock, Loss, Part, Reading, Release, Request, Rows,
-    Run, Sample, Stack, Thread, Wait,
+    Activity, Contention, Cost, Entry, Frame, Instruction, Io, Lines, Lock, Loss, Part, Reading, Release,
+    Request, Rows, Run, Sample, SourceFile, Stack, Thread, Wait,
 };
 
 pub struct Writer {
@@ -30,12 +31,14 @@ pub struct Writer {
     io: TableWriter<Io>,
     requests: TableWriter<Request>,
     system: TableWriter<Reading>,
+    instructions: TableWriter<Instruction>,
+    sources: TableWriter<SourceFile>,
 }
 
 impl Writer {
     /// Makes an empty directory into an empty, incomplete result.
     pub fn create(root: &Path, mut run: Run) -> Result<Self> {
-        run.lost = Loss::ALL.iter().map(|loss| (loss.name().to_owned(), 0)).collect();
+        Loss::ALL.iter().for_each(|loss| _ = run.lost.entry(loss.name().to_owned()).or_default());
         let name = &run.recording;
         let writer = Self {
             root: root.to_owned(),
@@ -53,6 +56,8 @@ impl Writer {
             io: TableWriter::create(root, name)?,
             requests: TableWriter::create(root, name)?,
             system: TableWriter::create(root, name)?,
+            instructions: TableWriter::create(root, name)?,
+            sources: TableWriter::create(root, name)?,
             run,
         };
         write_run(root, &writer.run)?;
@@ -75,29 +80,26 @@ impl Writer {
         self.io.add(&part.io)?;
         self.requests.add(&part.requests)?;
         self.system.add(&part.system)?;
-        (self.run.duration_ns, self.run.cost) = (part.duration_ns, cost);
-        self.run.lost.extend(part.lost.iter().map(|(loss, count)| (loss.name().to_owned(), *count)));
+        self.run.advance(part, cost);
         write_run(&self.root, &self.run)
     }
 
-    /// Adds the lines, if there are any. Old frames keep their ids, so the result is sound after each file.
-    pub fn finish(mut self, lines: Option<Lines>, complete: bool, cost: impl FnOnce() -> Cost) -> Result<()> {
-        if let Some(Lines { frames, inlined }) = lines {
+    /// Adds the lines and the code. Old frames keep their ids, so the result is sound after each file.
+    pub fn finish(mut self, lines: Lines, complete: bool, cost: impl FnOnce() -> Cost) -> Result<()> {
+        let Lines { frames, inlined, instructions, sources } = lines;
+        if !inlined.is_empty() {
             self.frames
                 .add(&Rows { settled: frames[self.frame_count..].to_vec(), provisional: Vec::new() })?;
             self.frames
                 .rewrite(&[], |rows| rows.iter().map(|row| frames[row.frame_id.index()].clone()).collect())?;
             self.stacks.rewrite(&["functions"], |mut stacks| {
-                for stack in &mut stacks {
-                    let expanded = stack
-                        .frame_ids
-                        .iter()
-                        .flat_map(|id| inlined.get(id).into_iter().flatten().chain([id]));
-                    stack.set_frames(expanded.copied().collect(), &frames);
-                }
+                stacks.iter_mut().for_each(|stack| stack.add_inlined(&inlined, &frames));
                 stacks
             })?;
         }
+        self.instructions.add(&Rows { settled: instructions, provisional: Vec::new() })?;
+        // Debug data can name any path, so these are read here, with the user's rights.
+        self.sources.add(&Rows { settled: sources::stamp(sources), provisional: Vec::new() })?;
         write_run(&self.root, &Run { complete, cost: cost(), ..self.run })
     }
 }

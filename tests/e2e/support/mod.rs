@@ -86,7 +86,7 @@ pub fn sized(on_host: i64, in_guest: i64) -> i64 {
     if is_guest() { in_guest } else { on_host }
 }
 
-fn is_guest() -> bool {
+pub fn is_guest() -> bool {
     std::env::var_os("PROFILER_TEST_GUEST").is_some()
 }
 

@@ -11,7 +11,7 @@ use super::{Holder, Locks, Name};
 use crate::analysis::library::{Site, Spot, functions, kernel_locker};
 use crate::analysis::source::{Source, Weight};
 use crate::analysis::tally::Tally;
-use crate::model::{Contention, Lock, LockId, LockKind, Release, StackId, Text, ThreadId, Waker};
+use crate::model::{Contention, Lock, LockId, LockKind, Release, StackId, Text, Thread, ThreadId, Waker};
 
 /// Locking that never meets another thread is not contention, however long it takes. A function's time on
 /// the fast path counts once it has spent one part in this many on the slow one.
@@ -27,6 +27,12 @@ struct Access {
     kind: LockKind,
     stack: StackId,
     process: Text,
+}
+
+impl Access {
+    fn new(thread: &Thread, word: LockId, kind: LockKind, stack: StackId) -> Self {
+        Self { word, kind, stack, process: thread.process.clone() }
+    }
 }
 
 #[derive(Default)]
@@ -51,12 +57,7 @@ fn read(source: &Source) -> Result<Rows> {
     let Rows { mut uses, mut fast_ns } = Rows::default();
     source.waits(|wait, thread, Weight { time_ns, count }| {
         if wait.lock_id != LockId::NONE {
-            let access = Access {
-                word: wait.lock_id,
-                kind: wait.lock_kind,
-                stack: wait.stack_id,
-                process: thread.process.clone(),
-            };
+            let access = Access::new(thread, wait.lock_id, wait.lock_kind, wait.stack_id);
             let used = uses.entry(access).or_default();
             used.waited_ns += time_ns;
             used.timeouts += if wait.waker == Waker::Timer { count } else { 0.0 };
@@ -66,16 +67,11 @@ fn read(source: &Source) -> Result<Rows> {
             used.lengths.add(wait.absence_ns, time_ns as f64 / wait.absence_ns.max(1) as f64);
         }
     })?;
-    source.stored.scan(&[], |rows: Vec<Contention>| {
+    source.scan(&[], |rows: &[Contention]| {
         for row in rows {
             let time_ns = source.weight(row.time_ns, row.duration_ns, row.weight_ns).time_ns;
             if let Some(thread) = source.keeps(row.thread_id, row.stack_id).filter(|_| time_ns > 0) {
-                let access = Access {
-                    word: row.lock_id,
-                    kind: row.lock_kind,
-                    stack: row.stack_id,
-                    process: thread.process.clone(),
-                };
+                let access = Access::new(thread, row.lock_id, row.lock_kind, row.stack_id);
                 let used = uses.entry(access).or_default();
                 *(if row.lock_kind == LockKind::KernelSpinlock {
                     &mut used.spin_ns
@@ -89,12 +85,7 @@ fn read(source: &Source) -> Result<Rows> {
     })?;
     source.samples(|sample, thread| {
         if sample.lock_kind != LockKind::None {
-            let access = Access {
-                word: sample.lock_id,
-                kind: sample.lock_kind,
-                stack: sample.stack_id,
-                process: thread.process.clone(),
-            };
+            let access = Access::new(thread, sample.lock_id, sample.lock_kind, sample.stack_id);
             if sample.contended {
                 let used = uses.entry(access).or_default();
                 used.spin_ns += sample.weight_ns;
@@ -137,7 +128,7 @@ fn name_words(source: &Source, uses: &FxHashMap<Access, Use>) -> Result<FxHashMa
             .add(choice, used.waited_ns + used.spin_ns);
     }
     let mut names = FxHashMap::default();
-    source.stored.scan(&[], |rows: Vec<Lock>| {
+    source.scan(&[], |rows: &[Lock]| {
         for (row, word) in rows.iter().flat_map(|row| [true, false].map(|held| (row, (row.lock_id, held)))) {
             let Some(((kind, place, process), _)) =
                 votes.get(&word).and_then(|votes| votes.iter().find_map(Tally::top))
@@ -228,7 +219,7 @@ pub fn add(locks: &mut Locks, source: &Source) -> Result<()> {
 
 fn add_holders(locks: &mut Locks, source: &Source, words: &FxHashMap<Word, Name>) -> Result<()> {
     let mut by_stack = Tally::default();
-    source.stored.scan(&[], |releases: Vec<Release>| {
+    source.scan(&[], |releases: &[Release]| {
         for release in releases.iter().filter(|release| source.span().contains(&release.time_ns)) {
             if let Some(thread) = source.keeps(release.thread_id, release.stack_id) {
                 by_stack.add((release.lock_id, release.stack_id, thread.name.clone()), release.weight_ns);

@@ -13,7 +13,7 @@ use super::library::{Site, Spot, functions, is_scheduler};
 use super::source::Source;
 use super::tally::Tally;
 use super::units::duration;
-use super::{Cell, Column, Fold, Table};
+use super::{Cell, Column, Fold, Page, Table};
 use crate::model::{LockKind, StackId, Text};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -110,7 +110,34 @@ impl Locks {
         locks
     }
 
-    pub fn table(&self) -> Table {
+    pub fn page(&self) -> Page {
+        Page {
+            sections: vec![("waiters", self.waiters_table()), ("holders", self.holders_table())],
+            ..self.table().into()
+        }
+    }
+
+    fn waiters_table(&self) -> Table {
+        let rows = self.ranked().into_iter().flat_map(|(name, usage, _)| {
+            usage.places.ranked().into_iter().map(move |(spot, time_ns)| {
+                let names = [
+                    &name.lock,
+                    &*spot.function,
+                    &spot.source,
+                    &spot.module,
+                    name.kind.name(),
+                    &name.process,
+                ];
+                [&[Cell::Duration(time_ns), Cell::Share(time_ns, usage.wait_ns)][..], &names.map(Cell::from)]
+                    .concat()
+            })
+        });
+        let columns =
+            "wait_ns=Waited percent=%_of_lock lock=Lock function=Waiter source=Source module kind process";
+        Table::new("Who waited", Column::parse(columns), rows)
+    }
+
+    fn table(&self) -> Table {
         let ranked = self.ranked();
         let total =
             |wanted| duration(ranked.iter().filter(|lock| lock.2 == wanted).map(|lock| lock.1.wait_ns).sum());
@@ -155,7 +182,7 @@ impl Locks {
             vec![Column::shown("stacks", "")],
         ];
         let title = format!("Contention: {}. Idle waits: {}", total(true), total(false));
-        Table { title, columns: columns.concat(), rows: ranked.iter().map(row).collect(), omitted: 0 }
+        Table { title, columns: columns.concat(), rows: ranked.iter().map(row).collect(), ..Table::default() }
     }
 
     pub fn holders_table(&self) -> Table {
@@ -208,7 +235,7 @@ impl Locks {
             title,
             columns: columns.concat(),
             rows: rows.into_iter().map(|(_, row)| row).collect(),
-            omitted: 0,
+            ..Table::default()
         }
     }
 }

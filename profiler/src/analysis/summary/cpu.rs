@@ -4,6 +4,7 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::{Finding, Quality, Scale};
+use crate::analysis::View;
 use crate::analysis::library::{Site, Spot, source_line};
 use crate::analysis::source::Source;
 use crate::analysis::tally::Tally;
@@ -104,6 +105,7 @@ impl CpuUse {
                 time_ns: scaled(time_ns),
                 gain: scale.of_wall(scaled(wall_ns)),
                 next,
+                object: Text::default(),
             }
         };
         let mut functions: Vec<_> = self.functions.iter().collect();
@@ -138,7 +140,7 @@ impl CpuUse {
                 evidence,
                 name.clone(),
                 (function.time_ns, function.wall_ns),
-                "--view hotspots",
+                View::Hotspots,
             ));
         }
         let kernel_ns = self.kernel.total();
@@ -152,7 +154,7 @@ impl CpuUse {
                 evidence,
                 Text::default(),
                 (kernel_ns, self.kernel_wall_ns),
-                "--view top-down --module kernel",
+                View::TopDown,
             ));
         }
         findings

@@ -18,7 +18,7 @@ use super::source::Source;
 use super::tally::Tally;
 use super::threads::{StateTimes, state_key};
 use super::units::{count, duration, share};
-use super::{Cell, Column, Fold, Page, Table};
+use super::{Category, Cell, Column, Fold, Page, Query, Table, View, name_of};
 use crate::model::{Cost, Ending, State, Target, Text};
 
 const MAX_FINDINGS: usize = 5;
@@ -39,8 +39,10 @@ pub struct Finding {
     pub time_ns: i64,
     /// The share of the run that mending it could save at best. Infinite if the run would never end.
     pub gain: f64,
-    /// The arguments to `profiler report` that show more.
-    pub next: &'static str,
+    /// The view that shows more.
+    pub next: View,
+    /// The lock or the file that it is about, or empty.
+    pub object: Text,
 }
 
 /// What gains are measured against.
@@ -66,6 +68,17 @@ impl Finding {
     fn comes_first(&self) -> bool {
         ["deadlock", "lock", "bottleneck", "interference", "throttling", "crowding"].contains(&self.kind)
             && self.gain >= FIRST_GAIN
+    }
+
+    /// The module to which the next view is narrowed.
+    pub fn module(&self) -> Option<&'static str> {
+        (self.kind == "kernel").then_some("kernel")
+    }
+
+    /// The arguments to `profiler report` that show more.
+    pub fn next_arguments(&self) -> String {
+        let module = self.module().map(|module| format!(" --module {module}"));
+        format!("--view {}{}", name_of(&self.next), module.unwrap_or_default())
     }
 
     pub fn gain_in_words(&self) -> String {
@@ -146,7 +159,7 @@ impl Fold for Totals {
             }
         })?;
         self.cpu.add(source, &mut self.quality)?;
-        self.stalls.add(source, &mut self.quality)?;
+        self.stalls.add(source, &mut self.quality, &mut self.times)?;
         self.interference.add(source)?;
         self.results += 1;
         self.subject = if self.results == 1 { subject(source) } else { count(self.results as u64, "result") };
@@ -180,11 +193,11 @@ fn subject(source: &Source) -> String {
 }
 
 impl Overview {
-    pub fn new(grouping: Grouping, target_cpus: Option<usize>) -> Self {
+    pub fn new(grouping: Grouping, query: &Query) -> Self {
         let (locks, graph) = Default::default();
         Self {
             totals: Totals::default(),
-            threading: Threading { locks, graph, concurrency: Concurrency::new(grouping, target_cpus) },
+            threading: Threading { locks, graph, concurrency: Concurrency::new(grouping, query) },
         }
     }
 
@@ -264,6 +277,10 @@ impl Summary {
         )
     }
 
+    pub fn by_category(&self) -> impl Iterator<Item = (Category, i64)> + use<> {
+        Category::ALL.into_iter().zip(self.times.by_category())
+    }
+
     /// Running, then the other states that took a share worth a word.
     pub fn division(&self) -> Vec<String> {
         let total_ns = self.times.total_ns();
@@ -292,7 +309,10 @@ impl Summary {
         ];
         let states =
             State::ALL.iter().map(|&state| (state_key(state), Cell::Duration(self.times.time_ns(state))));
-        facts.into_iter().map(|(key, cell)| (key.to_owned(), cell)).chain(states).collect()
+        let categories = self.by_category().skip(Category::Lock as usize);
+        let categories = categories
+            .map(|(category, time_ns)| (format!("all_{}_ns", category.name()), Cell::Duration(time_ns)));
+        facts.into_iter().map(|(key, cell)| (key.to_owned(), cell)).chain(states).chain(categories).collect()
     }
 
     pub fn page(&self) -> Page {
@@ -307,7 +327,7 @@ impl Summary {
                 function,
                 Cell::Duration(finding.time_ns),
                 gain,
-                finding.next.into(),
+                finding.next_arguments().as_str().into(),
             ]
         };
         let columns = ["kind", "finding", "evidence", "function", "time_ns", "gain_percent", "next"]

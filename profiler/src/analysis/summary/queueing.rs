@@ -1,6 +1,7 @@
 //! The finding about time in the run queue, with its cause; and a word on a node that was busy with something else.
 
 use super::{Finding, Scale};
+use crate::analysis::View;
 use crate::analysis::interference::{Interference, Relation};
 use crate::analysis::units::{duration, share};
 use crate::model::Text;
@@ -62,7 +63,7 @@ pub fn finding(interference: &Interference, runnable_ns: i64, head_ns: i64, scal
             "mostly behind kernel threads, or while an idle CPU wakes up".to_owned(),
         ),
     };
-    let (gain, next) = (scale.of_active(head_ns), "--view system");
+    let (gain, next) = (scale.of_active(head_ns), View::System);
     (runnable_ns > 0).then(|| Finding {
         kind,
         title,
@@ -71,6 +72,7 @@ pub fn finding(interference: &Interference, runnable_ns: i64, head_ns: i64, scal
         time_ns: runnable_ns,
         gain,
         next,
+        object: Text::default(),
     })
 }
 

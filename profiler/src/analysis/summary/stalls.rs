@@ -12,12 +12,12 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::{Finding, Quality, Scale};
-use crate::analysis::files;
 use crate::analysis::library::{Site, Spot};
 use crate::analysis::source::{Source, Weight};
 use crate::analysis::tally::Tally;
 use crate::analysis::threads::StateTimes;
 use crate::analysis::units::{count, duration, share};
+use crate::analysis::{View, files};
 use crate::model::{FileKind, StackId, State, Text, Wait, Waker};
 
 /// Stands for any reason, in the key of a stall on files.
@@ -87,10 +87,11 @@ pub struct Stalls {
 }
 
 impl Stalls {
-    pub fn add(&mut self, source: &Source, quality: &mut Quality) -> Result<()> {
+    pub fn add(&mut self, source: &Source, quality: &mut Quality, times: &mut StateTimes) -> Result<()> {
         let running = source.running()?;
         let mut by_stack = FxHashMap::<(Kind, State, StackId, Text), (Sums, Text)>::default();
         source.waits(|wait, _, weight| {
+            times.add_wait(wait, weight);
             quality.waits += 1;
             quality.add_stack(source.stack(wait.stack_id).ending, 1);
             if wait.reason == State::Runnable && wait.lock_kind.has_holder() {
@@ -214,8 +215,7 @@ impl Stalls {
                 evidence.insert(0, format!("{} of it on {file}", share(file_ns, time_ns)));
             }
             let function = stall.functions.top().map(|(function, _)| function.clone()).unwrap_or_default();
-            let (kind, next) =
-                if file.is_some() { ("file", "--view files") } else { ("wait", "--view waits") };
+            let (kind, next) = if file.is_some() { ("file", View::Files) } else { ("wait", View::Waits) };
             findings.extend((gain > 0.0).then_some(Finding {
                 kind,
                 title,
@@ -224,6 +224,7 @@ impl Stalls {
                 time_ns,
                 gain,
                 next,
+                object: file.map(|(file, _)| file.clone()).unwrap_or_default(),
             }));
         }
         findings

@@ -8,8 +8,8 @@ use crate::analysis::locks::{Locks, Name, Usage};
 use crate::analysis::source::Source;
 use crate::analysis::units::{count, duration, share};
 use crate::analysis::wait_graph::WaitGraph;
-use crate::analysis::{Cell, Fold};
-use crate::model::LockKind;
+use crate::analysis::{Cell, Fold, View};
+use crate::model::{LockKind, Text};
 
 /// Any program meets a lock for a moment as it starts.
 const MIN_LOCK_NS: i64 = 10_000_000;
@@ -64,7 +64,8 @@ impl Threading {
             function: deadlock.links.first().map(|link| link.spot.function.clone()).unwrap_or_default(),
             time_ns: deadlock.duration_ns * deadlock.links.len() as i64,
             gain: f64::INFINITY,
-            next: "--view wait-graph",
+            next: View::WaitGraph,
+            object: Text::default(),
         });
         let is_deadlocked = |name: &Name| {
             self.graph
@@ -99,7 +100,8 @@ impl Threading {
             function: function.function.clone(),
             time_ns: root.work_ns,
             gain: scale.of_wall(root.work_ns.min(running_ns)),
-            next: "--view wait-graph",
+            next: View::WaitGraph,
+            object: Text::default(),
         })
     }
 
@@ -122,7 +124,8 @@ impl Threading {
             function: function.clone(),
             time_ns: serial_ns,
             gain: scale.of_wall(serial_ns) * (1.0 - 1.0 / target as f64),
-            next: "--view concurrency",
+            next: View::Concurrency,
+            object: Text::default(),
         })
     }
 }
@@ -164,6 +167,7 @@ fn lock(name: &Name, usage: &Usage, scale: Scale) -> Finding {
             .unwrap_or_default(),
         time_ns: usage.wait_ns,
         gain: scale.of_active(usage.wait_ns),
-        next: if blames_holder { "--view holders" } else { "--view locks" },
+        next: if blames_holder { View::Holders } else { View::Locks },
+        object: name.lock.clone(),
     }
 }

@@ -1,0 +1,95 @@
+//! What is asked of the results.
+
+use std::path::PathBuf;
+
+use clap::ValueEnum;
+
+use super::{Filter, GroupBy};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
+pub enum View {
+    /// How thread time divides, and what to fix first
+    #[default]
+    Summary,
+    /// CPU time in each function, by itself and with its callees
+    Hotspots,
+    /// Time as a tree, from the roots to the leaves
+    TopDown,
+    /// Time as a tree, from the leaves to their callers
+    BottomUp,
+    /// The callers and callees of one --function
+    Callers,
+    /// The source and assembly of one --function, with the time of each line and instruction
+    Source,
+    /// What each thread, process or CPU did in each step of time
+    Timeline,
+    /// Each thread's exact running, runnable and blocked time
+    Threads,
+    /// Time off the CPU, by reason and stack
+    Waits,
+    /// Each lock that threads waited or spun for, contention first
+    Locks,
+    /// The code that held each lock, charged with the waiting that it caused
+    Holders,
+    /// Wall time by the number of busy CPUs, and by function
+    Concurrency,
+    /// Who waits for whom, and the root causes
+    WaitGraph,
+    /// Block I/O by process and device, and the slowest requests
+    Io,
+    /// Waiting by file, pipe or socket
+    Files,
+    /// The node's CPUs, memory, disks and processes, and who kept the target from a CPU
+    System,
+    /// Sleep states, frequencies, energy, and what wakes idle CPUs
+    Power,
+    /// What each thread is doing, for `profiler why`.
+    #[value(skip)]
+    Why,
+}
+
+/// Which time a tree divides.
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
+pub enum Time {
+    #[default]
+    Cpu,
+    Waiting,
+    Both,
+}
+
+/// The percentages of the target up to which concurrency is poor, and OK.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Bands(pub [usize; 2]);
+
+impl Default for Bands {
+    /// VTune's.
+    fn default() -> Self {
+        Self([50, 85])
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Query {
+    pub view: View,
+    pub filter: Filter,
+    pub group_by: Vec<GroupBy>,
+    /// Charge inlined code to the function that it was inlined into.
+    pub no_inline: bool,
+    pub time: Time,
+    /// Leave idle waits out of a tree.
+    pub no_idle: bool,
+    /// The number of busy CPUs that counts as ideal.
+    pub target_cpus: Option<usize>,
+    pub bands: Bands,
+    /// The number of steps in a timeline.
+    pub steps: Option<usize>,
+    /// Where to look for files that have moved.
+    pub source_directories: Vec<PathBuf>,
+    pub binary_directories: Vec<PathBuf>,
+    pub limit: Option<usize>,
+}
+
+/// A choice as the command line spells it.
+pub fn name_of(choice: &impl ValueEnum) -> String {
+    choice.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+}

@@ -1,0 +1,141 @@
+//! A function's instructions with their source lines, and the choice of the functions that a result keeps.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Formatter, IntelFormatter, MemorySizeOptions};
+use rustc_hash::FxHashMap;
+
+use super::Binary;
+use super::code::Destination;
+use super::names::function_name;
+use crate::model::{Frame, FrameId, Instruction, Text};
+
+/// What a stack adds to each of its innermost frames. A holder or a waiter is a few frames above the leaf.
+const HEAT_BY_DEPTH: [u64; 6] = [8, 2, 2, 1, 1, 1];
+/// A function is kept if it has one part in this many of the heat, and the budget has room.
+const WARM_PARTS: u64 = 1000;
+const BUDGET_BYTES: u64 = 64 << 10;
+/// With one part in this many, it is kept anyway.
+const HOT_PARTS: u64 = 50;
+const MAX_FUNCTION_BYTES: u64 = 1 << 20;
+
+/// How much each frame is likely to be looked at.
+#[derive(Default)]
+pub struct Heat(Vec<u64>);
+
+impl Heat {
+    /// Counts one capture of a stack. `frames` is the whole table.
+    pub fn add(&mut self, stack: &[FrameId], frames: &[Frame]) {
+        self.0.resize(frames.len(), 0);
+        let user = stack.iter().filter(|id| !frames[id.index()].kernel && !frames[id.index()].inlined);
+        user.zip(HEAT_BY_DEPTH).for_each(|(id, heat)| self.0[id.index()] += heat);
+    }
+}
+
+pub struct Function<'a> {
+    pub binary: &'a Binary,
+    /// One of its frames.
+    pub frame: &'a Frame,
+    pub extent: Range<u64>,
+}
+
+/// The functions whose code is worth its room, hottest first.
+pub fn hottest<'a>(heat: &Heat, frames: impl Iterator<Item = (&'a Binary, &'a Frame)>) -> Vec<Function<'a>> {
+    let (mut functions, all) = (FxHashMap::default(), heat.0.iter().sum::<u64>());
+    for (binary, frame) in frames {
+        if let Some(&heat @ 1..) = heat.0.get(frame.frame_id.index())
+            && let Some(extent) = binary.function_around(frame.offset as u64)
+        {
+            let key = (&frame.path, &frame.build_id, extent.start);
+            functions.entry(key).or_insert((0, Function { binary, frame, extent })).0 += heat;
+        }
+    }
+    let mut functions: Vec<(u64, Function)> = functions.into_values().collect();
+    functions.sort_unstable_by_key(|(heat, function)| Reverse((*heat, function.frame.frame_id)));
+    let mut spent_bytes = 0;
+    functions.retain(|(heat, Function { extent, .. })| {
+        let bytes = extent.end - extent.start;
+        let fits = heat * WARM_PARTS >= all && spent_bytes + bytes <= BUDGET_BYTES;
+        spent_bytes += if fits { bytes } else { 0 };
+        fits || heat * HOT_PARTS >= all
+    });
+    functions.into_iter().map(|(_, function)| function).collect()
+}
+
+impl Binary {
+    /// The addresses of the function at an address, unless it is too long to list.
+    pub fn function_around(&self, address: u64) -> Option<Range<u64>> {
+        let extent = self.symbols().extent(address).or_else(|| self.cfi()?.function(address));
+        extent.filter(|extent| extent.end.saturating_sub(extent.start) <= MAX_FUNCTION_BYTES)
+    }
+
+    /// `frame` is any that lies in the function.
+    pub fn instructions(&self, frame: &Frame, extent: Range<u64>) -> Vec<Instruction> {
+        let bytes = self.read_at(extent.clone()).unwrap_or_default();
+        let decoded: Vec<_> =
+            Decoder::with_ip(64, &bytes, extent.start, DecoderOptions::NONE).into_iter().collect();
+        let addresses: Vec<u64> = decoded.iter().map(iced_x86::Instruction::ip).collect();
+        let (mut sources, mut formatter) = (self.source_frames(&addresses).into_iter(), formatter());
+        let (mut names, mut files) =
+            (FxHashMap::<String, Text>::default(), FxHashMap::<String, Text>::default());
+        let row = |instruction: &iced_x86::Instruction| {
+            let mut text = String::new();
+            formatter.format(instruction, &mut text);
+            text.extend(self.destination_name(instruction, &extent).map(|name| format!(" <{name}>")));
+            let mut row = Instruction {
+                offset: instruction.ip() as i64,
+                start: extent.start as i64,
+                path: frame.path.clone(),
+                build_id: frame.build_id.clone(),
+                bytes: instruction.len() as i32,
+                text: text.into(),
+                ..Instruction::default()
+            };
+            for source in sources.next().into_iter().flatten().rev() {
+                let name =
+                    names.entry(source.symbol).or_insert_with_key(|symbol| function_name(symbol).into());
+                row.functions.push(name.clone());
+                row.files
+                    .push(files.entry(source.file).or_insert_with_key(|file| file.as_str().into()).clone());
+                row.lines.push(source.line as i32);
+            }
+            row
+        };
+        decoded.iter().map(row).collect()
+    }
+
+    /// The function that an instruction calls, or leaves its own for.
+    fn destination_name(&self, instruction: &iced_x86::Instruction, own: &Range<u64>) -> Option<String> {
+        let (target, flow) = (instruction.near_branch_target(), instruction.flow_control());
+        let destination = match flow {
+            FlowControl::IndirectCall | FlowControl::IndirectBranch
+                if instruction.is_ip_rel_memory_operand() =>
+            {
+                self.imports().slot(instruction.ip_rel_memory_address())
+            }
+            _ if target != 0 && (flow == FlowControl::Call || !own.contains(&target)) => {
+                self.past_stub(target)
+            }
+            _ => None,
+        };
+        match destination? {
+            Destination::Local(address) => self.symbols().find(address).map(function_name),
+            Destination::Import(symbol) => Some(function_name(&symbol)),
+        }
+    }
+}
+
+fn formatter() -> IntelFormatter {
+    let mut formatter = IntelFormatter::new();
+    let options = formatter.options_mut();
+    options.set_hex_prefix("0x");
+    options.set_hex_suffix("");
+    options.set_uppercase_hex(false);
+    options.set_branch_leading_zeros(false);
+    options.set_show_branch_size(false);
+    options.set_space_after_operand_separator(true);
+    options.set_first_operand_char_index(7);
+    options.set_memory_size_options(MemorySizeOptions::Minimal);
+    formatter
+}
