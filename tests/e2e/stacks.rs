@@ -6,11 +6,12 @@ use crate::support::*;
 
 #[test]
 fn hundreds_of_brief_processes_have_whole_named_stacks() {
-    let (scratch, children) = (Scratch::new(), sized(1000, 150));
-    // An emulated collector is a whole CPU's load by itself.
-    let _load = (!is_guest()).then(|| Running::start(&mut scratch.command("@cpu busy 1000000")));
+    // Our time and getrusage's differ by a fixed amount for each process: 20 us, but 700 under emulation.
+    let (scene, children) = if is_guest() { ("spawn-longer", 100) } else { ("spawn", 1000) };
+    let scratch = Scratch::new();
+    let _load = Running::start(&mut scratch.command("@cpu busy 1000000"));
     let stolen_before_ns = stolen_ns();
-    let (recording, finished) = record_with(&scratch, "", &format!("@processes spawn {children}"));
+    let (recording, finished) = record_with(&scratch, "", &format!("@processes {scene} {children}"));
     // A child has one row before its exec, and one after.
     assert_eq!(recording.threads.len() as i64, 1 + 2 * children);
     recording.assert_stacks_are_whole();

@@ -75,14 +75,29 @@ FRAME static void *quick_thread(void *unused) {
 }
 
 // One long holder, three brief ones, and two hundred idle threads.
-static void convoy(int64_t tail_call) {
-    by_tail_call = tail_call;
+static void convoy_for(int64_t ms) {
     park(200);
-    deadline_ns = now_ns() + 2000 * MS;
+    deadline_ns = now_ns() + ms * MS;
     pthread_t threads[] = {start(slow_thread, NULL), start(quick_thread, NULL),
                            start(quick_thread, NULL), start(quick_thread, NULL)};
     for (int i = 0; i < 4; i++) join(threads[i]);
     fact("waited", waited_ns);
+}
+
+static void convoy(int64_t tail_call) {
+    by_tail_call = tail_call;
+    convoy_for(2000);
+}
+
+// Idle until the cue, and then a convoy for good.
+static void cued(int64_t unused) {
+    (void)unused;
+    park(200);
+    fact("ready", 1);
+    await_cue();
+    deadline_ns = INT64_MAX;
+    for (int i = 0; i < 3; i++) start(quick_thread, NULL);
+    join(start(slow_thread, NULL));
 }
 
 static void in_two_threads(void *(*body)(void *), int64_t ms) {
@@ -309,6 +324,7 @@ FRAME static void hog(int64_t unused) {
 int main(int argc, char **argv) {
     const struct scene scenes[] = {{"convoy", convoy},     {"uncontended", uncontended},     {"spin", spin},
                                    {"kinds", kinds},       {"address-space", address_space}, {"hog", hog},
-                                   {"deadlock", deadlock}, {NULL, NULL}};
+                                   {"deadlock", deadlock}, {"cued", cued},                   {"convoy-for", convoy_for},
+                                   {NULL, NULL}};
     return play(scenes, argc, argv);
 }

@@ -14,13 +14,17 @@ static void become_worker(const char *ms) {
     require(0, "exec");
 }
 
-static void spawn(int64_t children) {
+static void spawn_each(int64_t children, const char *ms) {
     for (int i = 0; i < children; i++) {
-        if (fork() == 0) become_worker("10");
+        if (fork() == 0) become_worker(ms);
         wait(NULL);
     }
     fact("children_usage", usage_ns(RUSAGE_CHILDREN));
 }
+
+static void spawn(int64_t children) { spawn_each(children, "10"); }
+
+static void spawn_longer(int64_t children) { spawn_each(children, "50"); }
 
 FRAME static void *exec_from_thread(void *unused) {
     name_thread("old-worker");
@@ -103,6 +107,7 @@ static void count_signals(int64_t unused) {
 
 int main(int argc, char **argv) {
     const struct scene scenes[] = {{"work", brief_work},       {"spawn", spawn},
+                                   {"spawn-longer", spawn_longer},
                                    {"thread-exec", thread_exec}, {"reuse", reuse},
                                    {"main-exits", main_exits}, {"odd-names", odd_names},
                                    {"count-signals", count_signals}, {NULL, NULL}};

@@ -36,6 +36,8 @@ enum Task {
         /// Only tests with one of these in their name
         filters: Vec<String>,
     },
+    /// Remake the README's picture, from `profiler top` on a contended program
+    Screenshot,
     /// Measure us beside the peers
     Bench {
         /// Only these
@@ -59,7 +61,22 @@ fn run() -> Result<()> {
         Task::Test => test::all(sh),
         Task::E2e { filters } => test::on_host(sh, &test::Built::new(sh)?, &filters),
         Task::Vm { kernel, filters } => vm::run(sh, &test::Built::new(sh)?, kernel.as_deref(), &filters),
+        Task::Screenshot => screenshot(sh),
         Task::Bench { prepared: false, .. } => bench::prepare(sh),
         Task::Bench { benchmarks, rounds, .. } => bench::run(sh, &benchmarks, rounds.into()),
     }
+}
+
+fn screenshot(sh: &Shell) -> Result<()> {
+    let (built, scratch) = (test::Built::new(sh)?, tempfile::tempdir()?);
+    let picture = scratch.path().join("top.svg");
+    tools::as_root(sh)?
+        .args(tools::OWN_PID_NAMESPACE)
+        .arg(built.profiler.with_file_name("examples/screenshot"))
+        .arg(&picture)
+        .args(["120x32", "dark", "*****", "top", "--as-root", "--"])
+        .arg(built.workloads.join("locks"))
+        .args(["convoy-for", "8000"])
+        .run()?;
+    Ok(sh.write_file("docs/top.svg", sh.read_binary_file(picture)?)?)
 }

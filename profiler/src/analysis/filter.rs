@@ -55,6 +55,12 @@ impl Filter {
         from_ns..self.to_ns.unwrap_or(i64::MAX).max(from_ns)
     }
 
+    /// The part of a recording that is in the time range.
+    pub fn span(&self, stored: &Stored) -> Range<i64> {
+        let window = self.window(stored);
+        window.start..window.end.min(stored.run.duration_ns).max(window.start)
+    }
+
     pub(super) fn keeps_thread(&self, thread: &Thread) -> bool {
         any(&self.processes, |wanted| is_task(wanted, thread.pid, &thread.process))
             && any(&self.threads, |wanted| is_task(wanted, thread.tid, &thread.name))

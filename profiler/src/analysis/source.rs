@@ -95,9 +95,8 @@ impl<'a> Source<'a> {
         })
     }
 
-    /// The part of the recording that is in the time range.
     pub fn span(&self) -> Range<i64> {
-        self.window.start..self.window.end.min(self.stored.run.duration_ns).max(self.window.start)
+        self.filter.span(self.stored)
     }
 
     /// How many of the threads that pass the filter were running at each moment.

@@ -34,7 +34,7 @@ fn field(cell: &Cell) -> String {
         }
         Cell::Numbers(numbers) => spaced(numbers),
         Cell::Heat(amounts, _) => spaced(amounts),
-        Cell::Division(amounts) => spaced(&**amounts),
+        Cell::Division(amounts) => spaced(**amounts),
         Cell::Category(category) => category.name().to_owned(),
         Cell::Band(steps) => {
             spaced(steps.iter().map(|step| step.map_or("none", |step| step.category.name())))

@@ -10,6 +10,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+pub use profiler_tests::profiler_path;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -18,11 +19,6 @@ pub use self::recording::{Recording, attach, record, record_with};
 
 pub const MS: i64 = 1_000_000;
 pub const NOBODY: u32 = 65534;
-
-pub fn profiler_path() -> String {
-    let tests = std::env::current_exe().unwrap();
-    tests.ancestors().nth(2).unwrap().join("profiler").to_str().unwrap().to_owned()
-}
 
 /// A command line whose words are apart by spaces. `profiler`, and any word that starts with `@`, are ours.
 pub fn words(line: &str) -> Vec<String> {

@@ -29,6 +29,8 @@ pub enum Benchmark {
     Block,
     /// Recording `true`
     Start,
+    /// The terminal interface: keys on a huge result, and its cost and delay when live
+    Interface,
 }
 
 pub struct Bench {
@@ -42,7 +44,7 @@ pub struct Bench {
 /// Builds, and then runs again as root in namespaces of its own, where the peers can have their tracefs.
 pub fn prepare(sh: &Shell) -> Result<()> {
     tools::packages(sh, &["g++", "linux-perf", "libbpf-tools", "sysbench", "fio"])?;
-    cmd!(sh, "cargo build --release --locked --workspace").run()?;
+    cmd!(sh, "cargo build --release --locked --workspace --all-targets").run()?;
     let script = format!(
         r#"mount -t tracefs none /sys/kernel/tracing; mount --bind /proc {HOST_PROC}; exec {} "$@" --prepared"#,
         tools::OWN_PID_NAMESPACE.join(" ")
@@ -79,6 +81,10 @@ pub fn run(sh: &Shell, chosen: &[Benchmark], rounds: usize) -> Result<()> {
             Benchmark::Compile => commands::compile(&bench),
             Benchmark::Block => block::run(&bench),
             Benchmark::Start => commands::start(&bench),
+            Benchmark::Interface => {
+                let tool = bench.profiler.with_file_name("examples/interface");
+                bench.sh.cmd(tool).arg(scratch.path()).quiet().run().map_err(Into::into)
+            }
         }?;
     }
     Ok(())

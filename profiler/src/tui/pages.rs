@@ -1,0 +1,466 @@
+//! Every screen: which views it shows, where, and how they follow each other.
+
+use crate::analysis::GroupBy::{self, Cpu, Function, Line, Module, Process, Thread};
+use crate::analysis::View;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tab {
+    Summary,
+    Hotspots,
+    Flame,
+    Threading,
+    Io,
+    System,
+    Timeline,
+    Source,
+}
+
+pub const TABS: [(Tab, &str); 8] = [
+    (Tab::Summary, "Summary"),
+    (Tab::Hotspots, "Hotspots"),
+    (Tab::Flame, "Flame"),
+    (Tab::Threading, "Threading"),
+    (Tab::Io, "I/O"),
+    (Tab::System, "System"),
+    (Tab::Timeline, "Timeline"),
+    (Tab::Source, "Source"),
+];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Widget {
+    Table,
+    Findings,
+    Flame,
+    Timeline,
+    Histogram,
+    /// A cell for each CPU.
+    Grid,
+    /// The stacks of the first pane's selected row.
+    Stacks,
+}
+
+/// How a pane follows the selected row of its page's first.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Link {
+    None,
+    /// Its query is about that row's function.
+    Function,
+    /// It has only the rows that agree with that one in these keys.
+    Same(&'static [&'static str]),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum When {
+    Always,
+    /// If it has rows, and there is room.
+    Useful,
+    /// The same, but only live.
+    Live,
+}
+
+#[derive(Clone, Copy)]
+pub struct Pane {
+    pub view: View,
+    /// Empty for the view's main table.
+    pub section: &'static str,
+    pub widget: Widget,
+    /// Keys, as `key` or `key=Heading`. Each `?` before one makes it likelier to go when room is short,
+    /// `#` gives a share a bar, and `*` is the table's picture. Empty for the columns of `report`.
+    pub columns: &'static str,
+    /// In place of the table's own.
+    pub title: &'static str,
+    pub link: Link,
+    pub when: When,
+    /// In place of the page's.
+    pub group_by: Option<&'static [GroupBy]>,
+    /// Only the last seconds of a live window.
+    pub is_recent: bool,
+    /// Its part of its row's width.
+    pub weight: u16,
+}
+
+pub struct Row {
+    /// Its part of the height.
+    pub weight: u16,
+    /// Whether it gives up the height that it has no rows for.
+    pub shrinks: bool,
+    pub panes: &'static [Pane],
+}
+
+pub struct Page {
+    pub tab: Tab,
+    pub name: &'static str,
+    /// What a row can be, the default first.
+    pub groupings: &'static [&'static [GroupBy]],
+    pub rows: &'static [Row],
+}
+
+impl Page {
+    pub fn panes(&self) -> impl Iterator<Item = &'static Pane> + use<> {
+        self.rows.iter().flat_map(|row| row.panes)
+    }
+
+    pub fn pane(&self, index: usize) -> &'static Pane {
+        self.panes().nth(index).unwrap_or(&self.rows[0].panes[0])
+    }
+}
+
+const fn table(view: View, section: &'static str, columns: &'static str) -> Pane {
+    let (widget, link, when) = (Widget::Table, Link::None, When::Always);
+    Pane {
+        view,
+        section,
+        widget,
+        columns,
+        title: "",
+        link,
+        when,
+        group_by: None,
+        is_recent: false,
+        weight: 1,
+    }
+}
+
+const fn picture(view: View, widget: Widget) -> Pane {
+    Pane { widget, ..table(view, "", "") }
+}
+
+const fn extra(view: View, section: &'static str, columns: &'static str) -> Pane {
+    Pane { when: When::Useful, group_by: Some(&[]), ..table(view, section, columns) }
+}
+
+const fn stacks(view: View, section: &'static str) -> Pane {
+    Pane { widget: Widget::Stacks, title: "Stack, leaf first", group_by: None, ..extra(view, section, "") }
+}
+
+const fn fill(weight: u16, panes: &'static [Pane]) -> Row {
+    Row { weight, shrinks: false, panes }
+}
+
+const fn fit(weight: u16, panes: &'static [Pane]) -> Row {
+    Row { weight, shrinks: true, panes }
+}
+
+const fn page(tab: Tab, name: &'static str, rows: &'static [Row]) -> Page {
+    Page { tab, name, groupings: &[], rows }
+}
+
+const BY_ANY: &[&[GroupBy]] = &[&[Function], &[Line], &[Module], &[Thread], &[Process], &[Cpu]];
+const HOT: &str =
+    "self_ns #self_percent ?total_ns ??total_percent name ?tid process pid cpu function source ?module";
+const TREE: &str = "total_ns #total_percent ?self_ns function ?source ?module";
+const OPEN: &str = "wait_ns name ??tid reason ?object function ?source";
+const SAME_LOCK: Link = Link::Same(&["lock", "kind", "process"]);
+const CALLS: Pane = Pane {
+    link: Link::Function,
+    when: When::Useful,
+    ..table(View::Callers, "", "total_ns ?#percent function ?source ??module")
+};
+
+const SUMMARY: &[Row] = &[
+    fit(6, &[picture(View::Summary, Widget::Findings)]),
+    fit(
+        2,
+        &[
+            Pane {
+                when: When::Live,
+                is_recent: true,
+                title: "Locks, in the last 2 s",
+                ..extra(View::Locks, "", "wait_ns ?count ??kind lock ?function")
+            },
+            Pane { when: When::Live, ..extra(View::Waits, "open", "wait_ns name ?reason ?function") },
+        ],
+    ),
+    fill(
+        2,
+        &[
+            Pane {
+                title: "Processes",
+                group_by: Some(&[Process]),
+                ..extra(View::Threads, "", "running_ns process ?pid ?*")
+            },
+            Pane {
+                title: "Hot functions",
+                ..extra(View::Hotspots, "", "self_ns ?#self_percent function ??module")
+            },
+        ],
+    ),
+];
+
+pub const PAGES: &[Page] = &[
+    page(Tab::Summary, "Summary", SUMMARY),
+    Page {
+        groupings: BY_ANY,
+        ..page(
+            Tab::Hotspots,
+            "List",
+            &[
+                fill(2, &[table(View::Hotspots, "", HOT)]),
+                fill(1, &[CALLS, Pane { section: "callees", ..CALLS }]),
+            ],
+        )
+    },
+    Page {
+        groupings: BY_ANY,
+        ..page(Tab::Hotspots, "Bottom-up", &[fill(1, &[table(View::BottomUp, "", TREE)])])
+    },
+    Page {
+        groupings: BY_ANY,
+        ..page(Tab::Hotspots, "Top-down", &[fill(1, &[table(View::TopDown, "", TREE)])])
+    },
+    Page {
+        groupings: BY_ANY,
+        ..page(Tab::Flame, "Flame graph", &[fill(1, &[picture(View::TopDown, Widget::Flame)])])
+    },
+    page(
+        Tab::Threading,
+        "Locks",
+        &[
+            fit(
+                3,
+                &[table(
+                    View::Locks,
+                    "",
+                    "wait_ns ??spin_ns ?count ???mean_ns ??p99_ns ???longest_ns class kind lock ??process",
+                )],
+            ),
+            fit(
+                2,
+                &[
+                    Pane {
+                        link: SAME_LOCK,
+                        title: "Its waiters",
+                        ..table(View::Locks, "waiters", "wait_ns ?#percent=% function source")
+                    },
+                    Pane {
+                        link: SAME_LOCK,
+                        title: "Its holders",
+                        ..table(View::Locks, "holders", "wait_ns ?#percent=% function source ??thread")
+                    },
+                ],
+            ),
+            fill(1, &[stacks(View::Locks, "")]),
+        ],
+    ),
+    Page {
+        groupings: &[&[Thread], &[Process]],
+        ..page(
+            Tab::Threading,
+            "Threads",
+            &[fill(
+                1,
+                &[table(
+                    View::Threads,
+                    "",
+                    "running_ns ?runnable_ns ?blocked_ns ???switches name tid ??process ???pid * ???blocked_on",
+                )],
+            )],
+        )
+    },
+    Page {
+        groupings: &[&[], &[Function], &[Line], &[Module], &[Thread], &[Process]],
+        ..page(
+            Tab::Threading,
+            "Waits",
+            &[
+                fit(
+                    3,
+                    &[table(
+                        View::Waits,
+                        "",
+                        "wait_ns ?#percent ??count ?longest_ns reason name ?tid process ?pid function source ???module",
+                    )],
+                ),
+                fit(1, &[stacks(View::Waits, "")]),
+                fill(2, &[extra(View::Waits, "open", OPEN)]),
+            ],
+        )
+    },
+    page(
+        Tab::Threading,
+        "Concurrency",
+        &[
+            fill(1, &[picture(View::Concurrency, Widget::Histogram)]),
+            fill(
+                1,
+                &[extra(
+                    View::Concurrency,
+                    "functions",
+                    "wall_ns #percent serial_ns ??cpu_ns ?mean_busy_cpus function ??module",
+                )],
+            ),
+        ],
+    ),
+    page(
+        Tab::Threading,
+        "Wait graph",
+        &[
+            fit(
+                2,
+                &[extra(
+                    View::WaitGraph,
+                    "deadlocks",
+                    "?cycle thread ??tid function ?source ??kind lock owner ??owner_tid",
+                )],
+            ),
+            fit(2, &[table(View::WaitGraph, "", "wait_ns #percent ??idle_ns cause function ?waiters")]),
+            fill(2, &[extra(View::WaitGraph, "edges", "wait_ns waiter waker reason ?class")]),
+        ],
+    ),
+    page(
+        Tab::Io,
+        "Devices",
+        &[
+            fit(
+                2,
+                &[table(
+                    View::Io,
+                    "",
+                    "process ??pid device read_bytes write_bytes ???writeback_bytes ?bytes_per_second ??reads ??writes mean_latency_ns ?p99_latency_ns",
+                )],
+            ),
+            fit(
+                2,
+                &[extra(
+                    View::Io,
+                    "devices",
+                    "device #busy_percent queue_depth ?reads ?writes read_bytes write_bytes",
+                )],
+            ),
+            fit(
+                4,
+                &[Pane {
+                    title: "Requests by latency",
+                    ..extra(View::Io, "latencies", "up_to_ns requests requests_by_step")
+                }],
+            ),
+            fill(
+                1,
+                &[Pane { title: "Requests by size", ..extra(View::Io, "sizes", "up_to_bytes requests *") }],
+            ),
+        ],
+    ),
+    page(
+        Tab::Io,
+        "Files",
+        &[
+            fit(
+                3,
+                &[table(
+                    View::Files,
+                    "",
+                    "wait_ns ??count ?longest_ns syscall file ???file_system ?function=Function ??source=Source",
+                )],
+            ),
+            fill(1, &[stacks(View::Files, "")]),
+        ],
+    ),
+    page(
+        Tab::Io,
+        "Slowest",
+        &[
+            fit(
+                3,
+                &[table(
+                    View::Io,
+                    "slowest",
+                    "latency_ns ?queued_ns ?time_ns bytes operation device process ??function=Function",
+                )],
+            ),
+            fill(1, &[stacks(View::Io, "slowest")]),
+        ],
+    ),
+    page(
+        Tab::System,
+        "CPUs",
+        &[
+            fit(
+                5,
+                &[Pane {
+                    when: When::Useful,
+                    title: "How busy each CPU was",
+                    ..picture(View::System, Widget::Grid)
+                }],
+            ),
+            fit(
+                3,
+                &[table(
+                    View::System,
+                    "",
+                    "cpu busy_percent user_percent ?kernel_percent ??interrupt_percent ??stolen_percent busy_ns_by_step",
+                )],
+            ),
+            fill(2, &[extra(View::System, "timeline", "")]),
+        ],
+    ),
+    page(
+        Tab::System,
+        "Processes",
+        &[
+            fit(3, &[table(View::System, "processes", "")]),
+            fit(2, &[extra(View::System, "cgroups", "")]),
+            fill(1, &[extra(View::System, "network", "")]),
+        ],
+    ),
+    page(
+        Tab::System,
+        "Interference",
+        &[
+            fit(3, &[table(View::System, "interference", "wait_ns #percent occupant relation")]),
+            fill(1, &[extra(View::System, "throttling", "")]),
+        ],
+    ),
+    page(
+        Tab::System,
+        "Power",
+        &[
+            fit(2, &[table(View::Power, "", "cpu state time_ns #percent count")]),
+            fit(1, &[extra(View::Power, "frequencies", ""), extra(View::Power, "energy", "")]),
+            fill(1, &[extra(View::Power, "wakers", "")]),
+        ],
+    ),
+    Page {
+        groupings: &[&[Thread], &[Process], &[Cpu]],
+        ..page(Tab::Timeline, "Timeline", &[fill(1, &[picture(View::Timeline, Widget::Timeline)])])
+    },
+    page(
+        Tab::Source,
+        "Source and assembly",
+        &[fill(
+            1,
+            &[
+                Pane {
+                    weight: 3,
+                    ..table(View::Source, "", "??total_ns percent ?wait_ns caused_ns line=Line text")
+                },
+                Pane {
+                    weight: 2,
+                    ..table(
+                        View::Source,
+                        "instructions",
+                        "percent ???wait_ns ???caused_ns ?address text ??source",
+                    )
+                },
+            ],
+        )],
+    ),
+];
+
+/// The first page that has this name.
+pub fn named(name: &str) -> usize {
+    PAGES.iter().position(|page| page.name == name).unwrap_or(0)
+}
+
+/// The page that has the evidence for a finding.
+pub fn evidence(view: View) -> usize {
+    named(match view {
+        View::Locks | View::Holders => "Locks",
+        View::WaitGraph => "Wait graph",
+        View::Concurrency => "Concurrency",
+        View::Waits => "Waits",
+        View::Files => "Files",
+        View::System => "Interference",
+        View::TopDown => "Top-down",
+        _ => "List",
+    })
+}

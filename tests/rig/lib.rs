@@ -1,0 +1,13 @@
+//! What the tests of the terminal interface share with its benchmark and its screenshot.
+
+pub mod example;
+mod picture;
+mod terminal;
+
+pub use self::terminal::Terminal;
+
+/// The binary that was built with the running test or tool.
+pub fn profiler_path() -> String {
+    let tests = std::env::current_exe().unwrap();
+    tests.ancestors().nth(2).unwrap().join("profiler").to_str().unwrap().to_owned()
+}

@@ -1,0 +1,156 @@
+//! A program on a pseudo-terminal, and the screen that it has drawn.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::libc;
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::pty::{Winsize, openpty};
+use nix::sys::signal::{Signal, killpg};
+use nix::sys::termios::{LocalFlags, tcgetattr};
+use nix::unistd::Pid;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+nix::ioctl_write_ptr_bad!(set_size, libc::TIOCSWINSZ, Winsize);
+nix::ioctl_write_int_bad!(take_as_controlling, libc::TIOCSCTTY);
+
+pub struct Terminal {
+    child: Child,
+    /// `None` after a hang-up.
+    master: Option<File>,
+    slave: OwnedFd,
+    parser: vt100::Parser,
+}
+
+fn winsize((ws_col, ws_row): (u16, u16)) -> Winsize {
+    Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 }
+}
+
+impl Terminal {
+    /// Sizes are columns, and then lines.
+    pub fn start(command: &mut Command, size: (u16, u16)) -> Self {
+        let pty = openpty(&winsize(size), None).unwrap();
+        [&pty.master, &pty.slave]
+            .iter()
+            .for_each(|end| _ = fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).unwrap());
+        let end = || pty.slave.try_clone().unwrap();
+        command.stdin(end()).stdout(end()).stderr(end()).env("TERM", "xterm-256color");
+        if command.get_envs().all(|(name, _)| name != "NO_COLOR") {
+            command.env_remove("NO_COLOR");
+        }
+        // SAFETY: both are bare system calls, which a forked child may make.
+        unsafe {
+            command
+                .pre_exec(|| Ok(nix::unistd::setsid().and_then(|_| take_as_controlling(0, 0)).map(drop)?))
+        };
+        let parser = vt100::Parser::new(size.1, size.0, 0);
+        Self { child: command.spawn().unwrap(), master: Some(pty.master.into()), slave: pty.slave, parser }
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid::from_raw(self.child.id() as i32)
+    }
+
+    pub fn screen(&self) -> &vt100::Screen {
+        self.parser.screen()
+    }
+
+    pub fn text(&self) -> String {
+        self.screen().rows(0, u16::MAX).map(|line| line.trim_end().to_owned() + "\n").collect()
+    }
+
+    pub fn send(&mut self, keys: &str) -> &mut Self {
+        self.master.as_ref().unwrap().write_all(keys.as_bytes()).unwrap();
+        self
+    }
+
+    pub fn resize(&mut self, size: (u16, u16)) {
+        self.parser.screen_mut().set_size(size.1, size.0);
+        // SAFETY: the descriptor is open, and the size is valid.
+        unsafe { set_size(self.slave.as_raw_fd(), &winsize(size)) }.unwrap();
+    }
+
+    pub fn hang_up(&mut self) {
+        self.master = None;
+    }
+
+    /// Takes in what the program has written. Returns whether there was any within this time.
+    pub fn read(&mut self, patience_ms: u16) -> bool {
+        let Some(mut master) = self.master.as_ref() else {
+            std::thread::sleep(Duration::from_millis(patience_ms.into()));
+            return false;
+        };
+        let mut bytes = [0; 1 << 16];
+        let is_ready = poll(&mut [PollFd::new(master.as_fd(), PollFlags::POLLIN)], patience_ms) == Ok(1);
+        if is_ready {
+            let length = master.read(&mut bytes).unwrap();
+            self.parser.process(&bytes[..length]);
+        }
+        is_ready
+    }
+
+    /// Returns whether that came to hold.
+    pub fn wait_until(&mut self, patience: Duration, mut holds: impl FnMut(&mut Self) -> bool) -> bool {
+        let deadline = Instant::now() + patience;
+        while !holds(self) {
+            if Instant::now() > deadline {
+                return false;
+            }
+            self.read(10);
+        }
+        true
+    }
+
+    /// Waits until the screen has each of these texts, and no figure that is being worked out.
+    #[track_caller]
+    pub fn shows(&mut self, texts: &[&str]) -> &mut Self {
+        let has_all =
+            |text: String| texts.iter().all(|wanted| text.contains(wanted)) && !text.contains("computing…");
+        assert!(
+            self.wait_until(PATIENCE, |terminal| has_all(terminal.text())),
+            "no {texts:?} in\n{}",
+            self.text()
+        );
+        self
+    }
+
+    /// Waits until it has drawn its figures, and has then been quiet for a moment. For tools: a test knows what to wait for.
+    pub fn settle(&mut self) -> &mut Self {
+        while self.read(150) || self.text().contains("computing…") || self.text().trim().is_empty() {}
+        self
+    }
+
+    /// Waits for its exit status.
+    #[track_caller]
+    pub fn exit(&mut self) -> Option<i32> {
+        assert!(
+            self.wait_until(PATIENCE, |terminal| terminal.child.try_wait().unwrap().is_some()),
+            "it runs on:\n{}",
+            self.text()
+        );
+        while self.read(0) {}
+        self.child.wait().unwrap().code()
+    }
+
+    /// Whether the terminal is as a shell needs it.
+    pub fn is_restored(&self) -> bool {
+        let (screen, modes) = (self.screen(), tcgetattr(&self.slave).unwrap().local_flags);
+        modes.contains(LocalFlags::ICANON | LocalFlags::ECHO | LocalFlags::ISIG)
+            && !screen.alternate_screen()
+            && !screen.hide_cursor()
+            && screen.mouse_protocol_mode() == vt100::MouseProtocolMode::None
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        _ = killpg(self.pid(), Signal::SIGKILL);
+        _ = self.child.wait();
+    }
+}
