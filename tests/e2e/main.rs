@@ -17,5 +17,6 @@ mod report;
 mod stacks;
 mod support;
 mod targets;
+mod tui;
 mod waits;
 mod why;

@@ -365,13 +365,13 @@ impl Maker {
 
     fn code(&self) -> Lines {
         let listing: [(i64, &str, &[i32]); 8] = [
-            (0x300, "push   rbx", &[5]),
-            (0x301, "call   0x110 <pthread_mutex_lock>", &[6]),
+            (0x300, "push rbx", &[5]),
+            (0x301, "call <pthread_mutex_lock>", &[6]),
             (0x306, "cvtsi2sd xmm1, eax", &[2, 8]),
-            (0x30a, "addsd  xmm1, xmm2", &[2, 8]),
-            (0x30e, "mulsd  xmm0, xmm1", &[8]),
-            (0x312, "jne    0x306", &[7]),
-            (0x314, "call   0x120 <pthread_mutex_unlock>", &[9]),
+            (0x30a, "addsd xmm1, xmm2", &[2, 8]),
+            (0x30e, "mulsd xmm0, xmm1", &[8]),
+            (0x312, "jne 0x306", &[7]),
+            (0x314, "call <pthread_mutex_unlock>", &[9]),
             (0x319, "ret", &[10]),
         ];
         let ends = listing.iter().skip(1).map(|&(offset, ..)| offset).chain([0x31a]);

@@ -26,6 +26,8 @@ pub struct Terminal {
     master: Option<File>,
     slave: OwnedFd,
     parser: vt100::Parser,
+    /// All that it has written since the last key was pressed.
+    output: Vec<u8>,
 }
 
 fn winsize((ws_col, ws_row): (u16, u16)) -> Winsize {
@@ -50,7 +52,13 @@ impl Terminal {
                 .pre_exec(|| Ok(nix::unistd::setsid().and_then(|_| take_as_controlling(0, 0)).map(drop)?))
         };
         let parser = vt100::Parser::new(size.1, size.0, 0);
-        Self { child: command.spawn().unwrap(), master: Some(pty.master.into()), slave: pty.slave, parser }
+        Self {
+            child: command.spawn().unwrap(),
+            master: Some(pty.master.into()),
+            slave: pty.slave,
+            parser,
+            output: Vec::new(),
+        }
     }
 
     pub fn pid(&self) -> Pid {
@@ -65,13 +73,23 @@ impl Terminal {
         self.screen().rows(0, u16::MAX).map(|line| line.trim_end().to_owned() + "\n").collect()
     }
 
+    /// The first line below the tabs that starts in reverse video.
+    pub fn selected(&self) -> String {
+        let is_selected = |&(line, _): &(u16, String)| {
+            line > 1 && self.screen().cell(line, 0).is_some_and(vt100::Cell::inverse)
+        };
+        (0..).zip(self.screen().rows(0, u16::MAX)).find(is_selected).unwrap_or_default().1
+    }
+
     pub fn send(&mut self, keys: &str) -> &mut Self {
         self.master.as_ref().unwrap().write_all(keys.as_bytes()).unwrap();
         self
     }
 
     pub fn resize(&mut self, size: (u16, u16)) {
-        self.parser.screen_mut().set_size(size.1, size.0);
+        // The emulator panics if a wide character is in flight as it shrinks.
+        let (lines, columns) = self.screen().size();
+        self.parser.screen_mut().set_size(size.1.max(lines), size.0.max(columns));
         // SAFETY: the descriptor is open, and the size is valid.
         unsafe { set_size(self.slave.as_raw_fd(), &winsize(size)) }.unwrap();
     }
@@ -91,6 +109,7 @@ impl Terminal {
         if is_ready {
             let length = master.read(&mut bytes).unwrap();
             self.parser.process(&bytes[..length]);
+            self.output.extend(&bytes[..length]);
         }
         is_ready
     }
@@ -120,9 +139,27 @@ impl Terminal {
         self
     }
 
-    /// Waits until it has drawn its figures, and has then been quiet for a moment. For tools: a test knows what to wait for.
+    /// Waits for a whole frame that shows all input so far, with all its figures.
+    #[track_caller]
     pub fn settle(&mut self) -> &mut Self {
-        while self.read(150) || self.text().contains("computing…") || self.text().trim().is_empty() {}
+        // Ctrl-L clears the screen, and each frame ends by hiding the cursor.
+        let is_drawn = |terminal: &mut Self| {
+            let output = String::from_utf8_lossy(&terminal.output);
+            output.contains("\x1b[2J")
+                && output.ends_with("\x1b[?25l")
+                && !terminal.text().contains("computing…")
+        };
+        self.output.clear();
+        assert!(self.send("\x0c").wait_until(PATIENCE, is_drawn), "it does not answer:\n{}", self.text());
+        self
+    }
+
+    /// Presses each key once the one before has had all its effect.
+    #[track_caller]
+    pub fn press(&mut self, keys: &str) -> &mut Self {
+        for key in keys.chars() {
+            self.send(&key.to_string()).settle();
+        }
         self
     }
 

@@ -16,13 +16,13 @@ fn main() {
     let mut command = Command::new(profiler_path());
     command.args(rest).envs(std::env::var_os("NO_COLOR").map(|value| ("NO_COLOR", value)));
     let mut terminal = Terminal::start(&mut command, (columns.parse().unwrap(), lines.parse().unwrap()));
-    terminal.settle();
+    terminal.shows(&["quit"]).settle();
     for (index, keys) in groups.split(',').enumerate() {
-        for key in keys.replace('~', "\r").replace('^', "\x1b").chars() {
+        for key in keys.replace('~', "\r").replace('^', "\x7f").chars() {
             if key == '*' {
                 terminal.wait_until(Duration::from_secs(1), |_| false);
             } else {
-                terminal.send(&key.to_string()).settle();
+                terminal.press(&key.to_string());
             }
         }
         std::fs::write(

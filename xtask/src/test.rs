@@ -54,10 +54,11 @@ pub fn all(sh: &Shell) -> Result<()> {
 }
 
 pub fn on_host(sh: &Shell, built: &Built, filters: &[String]) -> Result<()> {
-    tools::packages(sh, &["sudo", "util-linux", "mount", "sysbench"])?;
+    tools::packages(sh, &["sudo", "util-linux", "mount", "sysbench", "binutils"])?;
     let python = format!("PROFILER_TEST_PYTHON={}", python_tools(sh)?.join("python").display());
     Ok(tools::as_root(sh)?
         .arg(python)
+        .args(std::env::var_os("UPDATE_SCREENS").map(|_| "UPDATE_SCREENS=1"))
         .args(tools::OWN_PID_NAMESPACE)
         .arg(&built.tests)
         .arg("--test-threads=1")

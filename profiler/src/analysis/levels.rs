@@ -1,7 +1,7 @@
 //! How many threads there are at each moment of the time range.
 
-use std::cell::OnceCell;
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use profiler_common::grid::CELL_SHIFT;
 
@@ -12,7 +12,7 @@ pub struct Levels {
     window: Range<i64>,
     counts: Vec<i32>,
     /// For each edge, the cells before it whose count is zero.
-    idle_before: OnceCell<Vec<u32>>,
+    idle_before: OnceLock<Vec<u32>>,
 }
 
 /// The nearest edge between the cells of a window.
@@ -35,7 +35,7 @@ impl Levels {
         })?;
         (1..cells).for_each(|cell| counts[cell] += counts[cell - 1]);
         counts.truncate(cells);
-        Ok(Self { window, counts, idle_before: OnceCell::new() })
+        Ok(Self { window, counts, idle_before: OnceLock::new() })
     }
 
     pub fn at(&self, time_ns: i64) -> usize {

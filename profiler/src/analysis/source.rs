@@ -1,8 +1,8 @@
 //! One result, seen through a filter.
 
 use std::borrow::Cow;
-use std::cell::OnceCell;
 use std::ops::Range;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Result, ensure};
@@ -12,7 +12,8 @@ use super::levels::Levels;
 use super::units::thousands;
 use super::{Dataset, Filter, Query};
 use crate::model::{
-    Activity, Entry, Frame, FrameId, InPart, Sample, Stack, StackId, State, Thread, ThreadId, Wait, clip,
+    Activity, Entry, Frame, FrameId, InPart, LockKind, Sample, Stack, StackId, State, Thread, ThreadId, Wait,
+    clip,
 };
 use crate::store::Stored;
 
@@ -27,7 +28,7 @@ pub struct Source<'a> {
     pub frames: &'a [Frame],
     /// By id: each thread's place in `threads`, and whether it passes the filter.
     places: FxHashMap<ThreadId, (usize, bool)>,
-    running: OnceCell<Levels>,
+    running: OnceLock<Levels>,
     kept_stacks: Vec<bool>,
     window: Range<i64>,
 }
@@ -70,7 +71,7 @@ impl<'a> Source<'a> {
             .enumerate()
             .map(|(index, thread)| (thread.thread_id, (index, filter.keeps_thread(thread))))
             .collect();
-        let (running, window) = (OnceCell::new(), filter.window(stored));
+        let (running, window) = (OnceLock::new(), filter.window(stored));
         Self {
             dataset,
             cancelled,
@@ -158,21 +159,36 @@ impl<'a> Source<'a> {
         self.thread(thread).filter(|_| self.kept_stacks.get(stack.index()) == Some(&true))
     }
 
-    /// With no filter.
-    pub fn all_samples(&self, mut visit: impl FnMut(&Sample)) -> Result<()> {
-        let is_known = |sample: &&Sample| sample.stack_id.index() < self.stacks.len();
-        self.scan(&[], |samples: &[Sample]| samples.iter().filter(is_known).for_each(&mut visit))
+    /// With no filter. Few views need a sample's lock, which is slow to read.
+    pub fn all_samples(&self, visit: impl FnMut(&Sample)) -> Result<()> {
+        self.scan_samples(&["lock_kind", "lock_id"], visit)
     }
 
-    pub fn samples(&self, mut visit: impl FnMut(&Sample, &Thread)) -> Result<()> {
-        self.all_samples(|sample| {
-            if let Some(thread) = self
-                .keeps(sample.thread_id, sample.stack_id)
-                .filter(|_| self.window.contains(&sample.time_ns))
-            {
-                visit(sample, thread);
+    fn scan_samples(&self, skip: &[&str], mut visit: impl FnMut(&Sample)) -> Result<()> {
+        let is_known = |sample: &&Sample| sample.stack_id.index() < self.stacks.len();
+        self.scan(skip, |samples: &[Sample]| samples.iter().filter(is_known).for_each(&mut visit))
+    }
+
+    /// Those that were taking or releasing a lock.
+    pub fn locking_samples(&self, mut visit: impl FnMut(&Sample, &Thread)) -> Result<()> {
+        self.scan_samples(&["cpu"], |sample| {
+            if sample.lock_kind != LockKind::None {
+                self.keep_sample(sample, &mut visit);
             }
         })
+    }
+
+    /// Without their locks.
+    pub fn samples(&self, mut visit: impl FnMut(&Sample, &Thread)) -> Result<()> {
+        self.all_samples(|sample| self.keep_sample(sample, &mut visit))
+    }
+
+    fn keep_sample(&self, sample: &Sample, visit: &mut impl FnMut(&Sample, &Thread)) {
+        if let Some(thread) =
+            self.keeps(sample.thread_id, sample.stack_id).filter(|_| self.window.contains(&sample.time_ns))
+        {
+            visit(sample, thread);
+        }
     }
 
     /// The CPU time of each stack that has any.

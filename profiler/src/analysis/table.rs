@@ -39,7 +39,7 @@ pub enum Cell {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Step {
-    /// Idle only if there was nothing else.
+    /// What most of the time that was not idle went on.
     pub category: Category,
     /// How much of the step was not idle.
     pub percent: u8,

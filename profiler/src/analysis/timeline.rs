@@ -51,15 +51,25 @@ impl Lane {
         });
     }
 
-    /// A lane of many threads is full at its own peak.
+    /// A lane of many threads is full at the most that they ran.
     fn band(&self, steps: &Steps) -> Cell {
         let (life, step_ns) =
             (self.life.clone().unwrap_or_default(), (steps.edge(1) - steps.edge(0)).max(1) as f32);
-        let full_ns = self.times_ns.iter().map(|times_ns| times_ns.iter().sum()).fold(step_ns, f32::max);
+        let full_ns = self
+            .times_ns
+            .iter()
+            .map(|times_ns| times_ns[..Category::Runnable as usize].iter().sum())
+            .fold(step_ns, f32::max);
         let step = |step: usize| {
             let times_ns = self.times_ns.get(step - life.start).copied().unwrap_or_default();
-            let percent = (100.0 * times_ns.iter().sum::<f32>() / full_ns).ceil().min(100.0) as u8;
-            Step { category: Category::largest(&times_ns).unwrap_or(Category::Idle), percent }
+            let percent = 100.0 * times_ns.iter().sum::<f32>() / full_ns;
+            // Every wake-up has a moment in the run queue.
+            let category =
+                Category::largest(&times_ns).filter(|category| category.is_on_cpu() || percent >= 1.0);
+            category.map_or(Step { category: Category::Idle, percent: 0 }, |category| Step {
+                category,
+                percent: percent.ceil().min(100.0) as u8,
+            })
         };
         Cell::Band((0..steps.count).map(|index| life.contains(&index).then(|| step(index))).collect())
     }

@@ -15,7 +15,9 @@ use super::source::{Source, stretched};
 use super::tally::Tally;
 use super::units::duration;
 use super::{Cell, Column, Fold, Page, Table};
-use crate::model::{FileKind, LockKind, Sample, StackId, State, Text, Thread, ThreadId, Wait, Waker};
+use crate::model::{
+    FileKind, FrameId, LockKind, Sample, StackId, State, Text, Thread, ThreadId, Wait, Waker,
+};
 
 /// A wait is looked at once in this long, but not more often than [`MAX_INSTANTS`].
 const INSTANT_NS: i64 = 2_000_000;
@@ -159,6 +161,22 @@ impl Fold for WaitGraph {
                 wait.time_ns.max(window.start)..(wait.time_ns + wait.duration_ns).min(window.end),
             );
             let instants = ((span.end - span.start) / INSTANT_NS).clamp(1, MAX_INSTANTS);
+            let mut charge = |class: Class, root: Cause, part_ns: i64| {
+                blame.add((root, wait.thread_id, class), part_ns);
+                edges.add((class == Class::Idle, wait.thread_id, cause, wait.reason), part_ns);
+            };
+            // With no chain to follow, all that can change is whether anything else was running.
+            if instants > 1 && !matches!(cause, Cause::Thread(_)) {
+                let idle =
+                    (running.idle_within_ns(span.clone()) as f64 / (span.end - span.start) as f64).min(1.0);
+                let idle_ns = (weight.time_ns as f64 * idle) as i64;
+                let parts = [(true, idle_ns), (false, weight.time_ns - idle_ns)]
+                    .into_iter()
+                    .filter(|&(_, part_ns)| part_ns > 0);
+                return parts.for_each(|(nothing_runs, part_ns)| {
+                    charge(class(wait, thread, cause, nothing_runs), cause, part_ns)
+                });
+            }
             for instant in 0..instants {
                 // Off the middle by the golden ratio, so that the instants cannot keep step with the waker.
                 let offset = (0.5 + instant as f64 * 0.618_034).fract();
@@ -169,8 +187,7 @@ impl Fold for WaitGraph {
                     follow(&stays, wait.thread_id, cause, time_ns),
                 );
                 let part_ns = weight.time_ns * (instant + 1) / instants - weight.time_ns * instant / instants;
-                blame.add((root, wait.thread_id, class), part_ns);
-                edges.add((class == Class::Idle, wait.thread_id, cause, wait.reason), part_ns);
+                charge(class, root, part_ns);
                 if let (Cause::Thread(root), Class::Lock | Class::Work) = (root, class) {
                     let reach_ns = (span.end - span.start) / instants / 2;
                     ((time_ns - reach_ns) >> BIN_SHIFT..=(time_ns + reach_ns) >> BIN_SHIFT)
@@ -199,22 +216,28 @@ impl Fold for WaitGraph {
 
 impl WaitGraph {
     fn add_functions(&mut self, source: &Source, bins: &Tally<(ThreadId, i64)>) -> Result<()> {
+        if bins.iter().next().is_none() {
+            return Ok(());
+        }
         let mut by_stack = Tally::<(ThreadId, StackId)>::default();
         source.all_samples(|sample: &Sample| {
             if bins.get(&(sample.thread_id, sample.time_ns >> BIN_SHIFT)) > 0 {
                 by_stack.add((sample.thread_id, sample.stack_id), sample.weight_ns);
             }
         })?;
-        let mut by_thread = FxHashMap::<ThreadId, Vec<(Spot, i64)>>::default();
+        let (mut by_thread, mut sites) =
+            (FxHashMap::<ThreadId, Tally<FrameId>>::default(), FxHashMap::default());
         for (&(thread, stack), time_ns) in by_stack.iter() {
-            by_thread
-                .entry(thread)
-                .or_default()
-                .extend(Site::of(source, stack).map(|site| (Spot::function(site.function), time_ns)));
+            let site = *sites
+                .entry(stack)
+                .or_insert_with(|| Site::of(source, stack).map(|site| site.function.frame_id));
+            site.into_iter().for_each(|frame| by_thread.entry(thread).or_default().add(frame, time_ns));
         }
         for (thread, functions) in by_thread {
             let root = self.roots.entry(node(source, Cause::Thread(thread))).or_default();
-            functions.into_iter().for_each(|(function, time_ns)| root.functions.add(function, time_ns));
+            functions.iter().for_each(|(&frame, time_ns)| {
+                root.functions.add(Spot::function(source.frame(frame)), time_ns)
+            });
         }
         Ok(())
     }

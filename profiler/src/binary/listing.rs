@@ -81,8 +81,13 @@ impl Binary {
             (FxHashMap::<String, Text>::default(), FxHashMap::<String, Text>::default());
         let row = |instruction: &iced_x86::Instruction| {
             let mut text = String::new();
-            formatter.format(instruction, &mut text);
-            text.extend(self.destination_name(instruction, &extent).map(|name| format!(" <{name}>")));
+            match self.destination_name(instruction, &extent) {
+                Some(name) => {
+                    formatter.format_mnemonic(instruction, &mut text);
+                    text += &format!(" <{name}>");
+                }
+                None => formatter.format(instruction, &mut text),
+            }
             let mut row = Instruction {
                 offset: instruction.ip() as i64,
                 start: extent.start as i64,
@@ -135,7 +140,7 @@ fn formatter() -> IntelFormatter {
     options.set_branch_leading_zeros(false);
     options.set_show_branch_size(false);
     options.set_space_after_operand_separator(true);
-    options.set_first_operand_char_index(7);
+
     options.set_memory_size_options(MemorySizeOptions::Minimal);
     formatter
 }

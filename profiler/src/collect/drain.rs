@@ -23,7 +23,12 @@ use crate::model::Loss;
 
 /// How long records may sit in a ring that is not filling up.
 const LINGER_MS: u16 = 50;
+/// The least time from one drain to the next, and the same after one that found few events. In a virtual
+/// machine, to wake up costs more than a trickle of events does.
 const PAUSE_MS: u16 = 2;
+const QUIET_PAUSE_MS: u16 = 40;
+const QUIET_EVENTS: usize = 200;
+const QUIET_BYTES: usize = 256 << 10;
 const CPU_CHECK_EVERY: Duration = Duration::from_secs(1);
 /// Stacks that would take the backlog past this are dropped, and counted.
 const MAX_BACKLOG_BYTES: usize = 256 << 20;
@@ -105,8 +110,9 @@ struct Worker {
 
 impl Worker {
     fn run(mut self, inbox: &Receiver<Events>, batches: Sender<Batch>) {
+        let mut is_quiet = false;
         loop {
-            self.wait();
+            self.wait(if is_quiet { QUIET_PAUSE_MS } else { PAUSE_MS });
             let stopped = loop {
                 match inbox.try_recv() {
                     Ok(events) => self.decoder.events.extend(events),
@@ -114,6 +120,7 @@ impl Worker {
                 }
             };
             let batch = self.drain();
+            is_quiet = batch.events.len() < QUIET_EVENTS && batch.bytes < QUIET_BYTES;
             if (!batch.events.is_empty() && batches.send(batch).is_err()) || stopped {
                 break;
             }
@@ -123,9 +130,9 @@ impl Worker {
         drop(batches);
     }
 
-    fn wait(&mut self) {
+    fn wait(&mut self, pause_ms: u16) {
         // A ring with anything at all in it is ready at once, so a steady trickle would keep us spinning.
-        _ = poll(&mut [PollFd::new(self.rung.as_fd(), PollFlags::POLLIN)], PAUSE_MS);
+        _ = poll(&mut [PollFd::new(self.rung.as_fd(), PollFlags::POLLIN)], pause_ms);
         let rings = self.outputs.rings.iter().map(AsFd::as_fd).chain(self.timers.values().map(AsFd::as_fd));
         let sources = [self.rung.as_fd()].into_iter().chain(rings);
         let mut sources: Vec<PollFd> = sources.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();

@@ -86,7 +86,7 @@ async fn record(plan: Plan, launcher: &mut Launcher) -> Result<()> {
     };
     let (mut checkpoints, mut exit_checks) = (every(CHECKPOINT_EVERY), every(EXIT_CHECK_EVERY));
     if is_live {
-        checkpoints = every(REFRESH_EVERY);
+        (checkpoints, exit_checks) = (every(REFRESH_EVERY), every(REFRESH_EVERY));
         checkpoints.reset_after(FIRST_REFRESH);
     }
     let (moved, ends_with_target) =

@@ -11,7 +11,7 @@ pub fn pattern(category: Category) -> char {
     match category {
         Category::Running | Category::Library => '▇',
         Category::Kernel => '▓',
-        Category::Runnable => '░',
+        Category::Runnable => '▒',
         Category::Lock => '▚',
         Category::Io => '≡',
         Category::Idle => '·',
@@ -33,7 +33,9 @@ pub fn height(part: i64, whole: i64) -> char {
 
 /// One of `levels`, of which 0 is only for nothing at all.
 pub fn level(part: i64, whole: i64, levels: usize) -> usize {
-    ((part as f64 / whole.max(1) as f64 * (levels - 1) as f64).ceil() as usize).min(levels - 1)
+    ((part as f64 / whole.max(1) as f64 * (levels - 1) as f64).round() as usize)
+        .max(usize::from(part > 0))
+        .min(levels - 1)
 }
 
 pub fn heat(amount: i64, hottest: i64) -> char {

@@ -65,6 +65,7 @@ impl App {
 
     fn find(&mut self, step: isize) {
         let wanted = self.search.clone();
+        self.flame.seeks = true;
         if !wanted.is_empty() && !self.sheet_mut().find(&wanted, step) {
             self.notice = Some(format!("Not found: {wanted}"));
         }
@@ -77,6 +78,10 @@ impl App {
         if is_click && self.overlay.take().is_some() {
             return;
         }
+        // The targets are those of the last frame, which a key may have left behind.
+        if self.drawn_page != self.place.page {
+            return;
+        }
         let wheel = match kind {
             MouseEventKind::ScrollDown => WHEEL_ROWS,
             MouseEventKind::ScrollUp => -WHEEL_ROWS,
@@ -85,9 +90,7 @@ impl App {
         let was_selected = (self.state().focus, self.sheet().selected());
         for (x, target) in under {
             match target {
-                Target::Pane(pane)
-                    if (is_click || wheel != 0) && self.focusable().any(|(other, _)| other == pane) =>
-                {
+                Target::Pane(pane) if (is_click || wheel != 0) && self.can_select(pane) => {
                     self.state_mut().focus = pane;
                     self.act(Action::Move(wheel));
                 }
@@ -125,14 +128,17 @@ impl App {
                 sheet.select(sheet.cursor.saturating_add_signed(step));
             }
             Action::Leaf(step) => {
-                let area = self.focusable().find(|&(pane, _)| pane == self.state().focus);
+                let is_its =
+                    |target: &Target| matches!(*target, Target::Pane(pane) if pane == self.state().focus);
+                let area = self.targets.iter().find(|(_, target)| is_its(target));
                 self.act(Action::Move(
-                    step * area.map_or(1, |(_, area)| area.height.saturating_sub(PANE_HEAD).max(1)) as isize,
+                    step * area.map_or(1, |(area, _)| area.height.saturating_sub(PANE_HEAD).max(1)) as isize,
                 ));
             }
             Action::Side(step) if self.sheet().cell("depth").is_some() => self.fold(step > 0),
             Action::Side(step) => self.turn_pane(step),
             Action::NextPane => self.turn_pane(1),
+            Action::Maximise => self.state_mut().is_maximised ^= true,
             Action::Open => self.open(),
             Action::Back => self.back(),
             Action::Source => self.function().into_iter().for_each(|function| self.open_source(function)),
@@ -152,7 +158,7 @@ impl App {
             Action::Find => (self.search, self.is_typing) = (String::new(), true),
             Action::Match(step) => self.find(step),
             Action::Narrow => self.narrow(self.place.page),
-            Action::Widen => self.go(Place { filter: Filter::default(), ..self.place.clone() }),
+            Action::Unfilter => self.go(Place { filter: Filter::default(), ..self.place.clone() }),
             Action::Time => {
                 self.settings.time = [Time::Waiting, Time::Both, Time::Cpu][self.settings.time as usize]
             }
@@ -181,7 +187,7 @@ impl App {
     }
 
     fn turn_pane(&mut self, step: isize) {
-        let panes: Vec<usize> = self.focusable().map(|(pane, _)| pane).collect();
+        let panes: Vec<usize> = self.selectable().collect();
         let here = panes.iter().position(|&pane| pane == self.state().focus).unwrap_or(0);
         panes.get(turn(here, step, panes.len())).into_iter().for_each(|&pane| self.state_mut().focus = pane);
     }
@@ -263,12 +269,8 @@ impl App {
 
     fn open(&mut self) {
         let is_first = self.state().focus == 0;
-        let mut details = self
-            .focusable()
-            .map(|(pane, _)| pane)
-            .filter(|&pane| matches!(self.page().pane(pane).link, Link::Same(_)));
-        let detail = details.by_ref().last().filter(|_| is_first);
-        drop(details);
+        let detail =
+            self.selectable().rfind(|&pane| is_first && matches!(self.page().pane(pane).link, Link::Same(_)));
         match (self.pane(), self.function(), detail) {
             (pane, ..) if pane.widget == Widget::Findings => self.open_evidence(),
             (.., Some(detail)) => self.state_mut().focus = detail,

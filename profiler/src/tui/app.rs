@@ -18,7 +18,7 @@ use crate::record::live::News;
 use crate::store::Stored;
 
 /// The most rows that a pane holds, which bounds what a key can cost.
-const MAX_ROWS: usize = 30_000;
+const MAX_ROWS: usize = 60_000;
 const RECENT_NS: i64 = 2_000_000_000;
 
 /// What Esc goes back to.
@@ -35,6 +35,8 @@ pub struct PageState {
     pub sheets: Vec<Sheet>,
     pub focus: usize,
     pub grouping: usize,
+    /// Whether the pane that has the focus has the whole page.
+    pub is_maximised: bool,
 }
 
 #[derive(Default)]
@@ -98,6 +100,7 @@ pub struct App {
     pub size: Size,
     /// What was last drawn where, the topmost last.
     pub targets: Vec<(Rect, Target)>,
+    pub drawn_page: usize,
 }
 
 impl App {
@@ -130,6 +133,7 @@ impl App {
             request: None,
             size,
             targets: Vec::new(),
+            drawn_page: 0,
         };
         results.into_iter().for_each(|results| app.engine.set_results(results));
         app.refresh();
@@ -170,16 +174,12 @@ impl App {
         self.place.filter != Filter::default()
     }
 
-    /// The panes on screen that have rows to select, and where they are.
-    pub fn focusable(&self) -> impl Iterator<Item = (usize, Rect)> {
-        let panes = self.targets.iter().filter_map(|(area, target)| match *target {
-            Target::Pane(pane) => Some((pane, *area)),
-            _ => None,
-        });
-        panes.filter(|&(pane, _)| self.can_select(pane))
+    /// The panes that have rows to select. One that has no room gets it with the focus.
+    pub fn selectable(&self) -> impl DoubleEndedIterator<Item = usize> {
+        (0..self.state().sheets.len()).filter(|&pane| self.can_select(pane))
     }
 
-    fn can_select(&self, pane: usize) -> bool {
+    pub fn can_select(&self, pane: usize) -> bool {
         !matches!(self.page().pane(pane).widget, Widget::Stacks | Widget::Grid | Widget::Histogram)
             && self.state().sheets.get(pane).is_some_and(|sheet| !sheet.order.is_empty())
     }
@@ -261,8 +261,8 @@ impl App {
         self.engine.want(&queries);
         // The focus rests on a pane that has rows, if any has.
         if !self.sheet().is_stale && !self.can_select(self.state().focus) {
-            self.state_mut().focus =
-                (0..self.state().sheets.len()).find(|&pane| self.can_select(pane)).unwrap_or(0);
+            let first = self.selectable().next();
+            self.state_mut().focus = first.unwrap_or(0);
         }
         self.last_pages[self.page().tab as usize] = page;
         if self.page().tab == Tab::Source {

@@ -8,6 +8,8 @@ pub struct Flame {
     pub root: Option<u64>,
     /// The depth of the top line.
     pub scroll: usize,
+    /// Whether the zoom follows a selection that is out of sight, as after a search. Otherwise the selection moves.
+    pub seeks: bool,
 }
 
 impl App {

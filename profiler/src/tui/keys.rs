@@ -21,12 +21,13 @@ pub enum Action {
     TurnTab(isize),
     TurnPage(isize),
     NextPane,
+    Maximise,
     Group,
     Sort,
     Find,
     Match(isize),
     Narrow,
-    Widen,
+    Unfilter,
     Time,
     Idle,
     Zoom(isize),
@@ -66,6 +67,10 @@ fn always(_: &App) -> bool {
 
 fn is_live(app: &App) -> bool {
     app.live.is_some()
+}
+
+fn has_panes(app: &App) -> bool {
+    app.selectable().count() > 1
 }
 
 fn is_tree(app: &App) -> bool {
@@ -157,7 +162,8 @@ pub const BINDINGS: &[Binding] = &[
         ("group", 1),
         "Group by something else",
     ),
-    bind(&[(Char('w'), NextPane)], |app| app.focusable().count() > 1, ("pane", 1), "The next pane"),
+    bind(&[(Char('w'), NextPane)], has_panes, ("pane", 1), "The next pane"),
+    bind(&[(Char('z'), Maximise)], has_panes, ("widen", 1), "Give this pane the whole page, or not"),
     bind(
         &[(Char('o'), Source)],
         |app| on(app, Widget::Flame) || on(app, Widget::Findings),
@@ -176,7 +182,7 @@ pub const BINDINGS: &[Binding] = &[
         ("filter", 1),
         "Narrow every view to this thread, process or module",
     ),
-    bind(&[(Char('F'), Widen)], App::is_filtered, ("unfilter", 1), "Drop every filter"),
+    bind(&[(Char('F'), Unfilter)], App::is_filtered, ("unfilter", 1), "Drop every filter"),
     bind(&[(Char('i'), Idle)], is_tree, UNLISTED, "Show or hide idle waits"),
     bind(&[(Char('S'), Save)], is_live, ("save", 1), "Save the window as a result"),
     bind(

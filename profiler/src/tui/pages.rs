@@ -35,7 +35,7 @@ pub enum Widget {
     Histogram,
     /// A cell for each CPU.
     Grid,
-    /// The stacks of the first pane's selected row.
+    /// The stacks of the selected row.
     Stacks,
 }
 
@@ -75,8 +75,6 @@ pub struct Pane {
     pub group_by: Option<&'static [GroupBy]>,
     /// Only the last seconds of a live window.
     pub is_recent: bool,
-    /// Its part of its row's width.
-    pub weight: u16,
 }
 
 pub struct Row {
@@ -107,18 +105,7 @@ impl Page {
 
 const fn table(view: View, section: &'static str, columns: &'static str) -> Pane {
     let (widget, link, when) = (Widget::Table, Link::None, When::Always);
-    Pane {
-        view,
-        section,
-        widget,
-        columns,
-        title: "",
-        link,
-        when,
-        group_by: None,
-        is_recent: false,
-        weight: 1,
-    }
+    Pane { view, section, widget, columns, title: "", link, when, group_by: None, is_recent: false }
 }
 
 const fn picture(view: View, widget: Widget) -> Pane {
@@ -221,7 +208,7 @@ pub const PAGES: &[Page] = &[
                 &[table(
                     View::Locks,
                     "",
-                    "wait_ns ??spin_ns ?count ???mean_ns ??p99_ns ???longest_ns class kind lock ??process",
+                    "wait_ns ??spin_ns ?count ???mean_ns ??p99_ns ???longest_ns ????class ?kind lock ????process",
                 )],
             ),
             fit(
@@ -349,7 +336,7 @@ pub const PAGES: &[Page] = &[
                 &[table(
                     View::Files,
                     "",
-                    "wait_ns ??count ?longest_ns syscall file ???file_system ?function=Function ??source=Source",
+                    "wait_ns ??count ?longest_ns syscall file ???file_system ?function ??source",
                 )],
             ),
             fill(1, &[stacks(View::Files, "")]),
@@ -364,7 +351,7 @@ pub const PAGES: &[Page] = &[
                 &[table(
                     View::Io,
                     "slowest",
-                    "latency_ns ?queued_ns ?time_ns bytes operation device process ??function=Function",
+                    "latency_ns ?queued_ns ?time_ns bytes operation device process ??function",
                 )],
             ),
             fill(1, &[stacks(View::Io, "slowest")]),
@@ -429,18 +416,8 @@ pub const PAGES: &[Page] = &[
         &[fill(
             1,
             &[
-                Pane {
-                    weight: 3,
-                    ..table(View::Source, "", "??total_ns percent ?wait_ns caused_ns line=Line text")
-                },
-                Pane {
-                    weight: 2,
-                    ..table(
-                        View::Source,
-                        "instructions",
-                        "percent ???wait_ns ???caused_ns ?address text ??source",
-                    )
-                },
+                extra(View::Source, "", "??total_ns percent ?wait_ns caused_ns line text"),
+                table(View::Source, "instructions", "percent ???wait_ns ???caused_ns ?address text ??source"),
             ],
         )],
     ),

@@ -216,16 +216,22 @@ impl Sheet {
         self.nodes.iter().position(|node| node.id == id)
     }
 
-    /// Selects the next row that has this text or id, or with a `step` of 0 the present one if it has.
+    /// Selects the next row that has this text or id, or with a `step` of 0 the first.
     pub fn find(&mut self, wanted: &str, step: isize) -> bool {
         let Some(table) = self.table() else { return false };
-        let is_tree = table.column("depth").is_some();
-        let rows: Vec<usize> = if is_tree { (0..table.rows.len()).collect() } else { self.order.clone() };
-        let (start, id) =
-            (if is_tree { self.selected().unwrap_or(0) } else { self.cursor }, wanted.parse().ok());
+        let (mut rows, id) = (self.order.clone(), wanted.parse().ok());
+        // A tree is searched through its folded rows too, the heaviest first.
+        if let Some(total) = table.column("depth").and(table.column("total_ns")) {
+            rows = (0..table.rows.len()).collect();
+            rows.sort_by(|&a, &b| compare(&table.rows[a][total], &table.rows[b][total]));
+        }
+        let start =
+            rows.iter().position(|&row| Some(row) == self.selected()).filter(|_| step != 0).unwrap_or(0);
         let has_it = |row: &usize| {
             table.columns.iter().zip(&table.rows[*row]).any(|(column, cell)| match cell {
-                Cell::Text(text) => column.heading.is_some() && contains(text, wanted),
+                Cell::Text(text) => {
+                    (column.heading.is_some() || column.key == "finding") && contains(text, wanted)
+                }
                 Cell::Number(number) => column.heading.is_some() && Some(*number) == id,
                 _ => false,
             })

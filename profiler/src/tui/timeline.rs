@@ -47,7 +47,7 @@ impl App {
     }
 
     /// The time that the filter leaves.
-    fn whole_span(&self) -> Range<i64> {
+    pub fn whole_span(&self) -> Range<i64> {
         let spans = self.engine.results().iter().map(|result| self.place.filter.span(result));
         spans.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
     }

@@ -41,8 +41,29 @@ pub fn attach(scratch: &Scratch, target: &str, meanwhile: impl FnOnce()) -> Reco
 }
 
 impl Recording {
-    /// Checks what holds for any result at all.
+    /// Checks what holds for any result of `record`.
     pub fn open(directory: &Path) -> Self {
+        let recording = Self::load(directory);
+        let mut ids: Vec<_> = recording.threads.iter().map(|thread| thread.thread_id.index()).collect();
+        ids.sort_unstable();
+        assert!(ids.into_iter().eq(0..recording.threads.len()), "each thread must be there once");
+        recording
+    }
+
+    /// A saved window lacks the threads that had left it, and its first slices are cut to the nanosecond below.
+    pub fn saved(directory: &Path) -> Self {
+        let recording = Self::load(directory);
+        for thread in recording.threads.iter().filter(|thread| !thread.is_outside()) {
+            let own = recording.ledger.iter().filter(|entry| entry.thread_id == thread.thread_id);
+            let missing_ns =
+                thread.end_ns - thread.start_ns - own.map(|entry| entry.duration_ns).sum::<i64>();
+            assert!(recording.run.complete && (0..20).contains(&missing_ns), "{missing_ns} ns of {thread:?}");
+        }
+        recording
+    }
+
+    /// Checks what holds for any result at all.
+    fn load(directory: &Path) -> Self {
         let stored = Stored::open(directory).unwrap();
         let recording = Self {
             threads: stored.load(&[]).unwrap(),
@@ -53,9 +74,6 @@ impl Recording {
             frames: stored.load(&[]).unwrap(),
             run: stored.run,
         };
-        let mut ids: Vec<_> = recording.threads.iter().map(|thread| thread.thread_id.index()).collect();
-        ids.sort_unstable();
-        assert!(ids.into_iter().eq(0..recording.threads.len()), "each thread must be there once");
         let mut waits: Vec<_> =
             recording.waits.iter().map(|wait| (wait.thread_id, wait.time_ns, wait.reason)).collect();
         waits.sort_unstable();

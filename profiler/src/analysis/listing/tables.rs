@@ -164,8 +164,11 @@ impl Listing<'_> {
         let columns = Column::parse(&format!(
             "{FIGURES} offset address=Address source=Line text=Instruction source_rows"
         ));
-        let instructions =
-            Table::new("Assembly", columns, steps.iter().zip(figures(&times, total_ns)).map(row));
+        let instructions = Table::new(
+            if lines.is_empty() { &title } else { "Assembly" },
+            columns,
+            steps.iter().zip(figures(&times, total_ns)).map(row),
+        );
         page.sections.insert(0, ("instructions", instructions.whole()));
         page.sentences.extend(lack(module, function, lines.is_empty()));
         page.facts = vec![

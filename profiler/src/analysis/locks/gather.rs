@@ -83,16 +83,14 @@ fn read(source: &Source) -> Result<Rows> {
             }
         }
     })?;
-    source.samples(|sample, thread| {
-        if sample.lock_kind != LockKind::None {
-            let access = Access::new(thread, sample.lock_id, sample.lock_kind, sample.stack_id);
-            if sample.contended {
-                let used = uses.entry(access).or_default();
-                used.spin_ns += sample.weight_ns;
-                used.waiters.insert(sample.thread_id);
-            } else {
-                *fast_ns.entry(access).or_default() += sample.weight_ns;
-            }
+    source.locking_samples(|sample, thread| {
+        let access = Access::new(thread, sample.lock_id, sample.lock_kind, sample.stack_id);
+        if sample.contended {
+            let used = uses.entry(access).or_default();
+            used.spin_ns += sample.weight_ns;
+            used.waiters.insert(sample.thread_id);
+        } else {
+            *fast_ns.entry(access).or_default() += sample.weight_ns;
         }
     })?;
     Ok(Rows { uses, fast_ns })

@@ -140,8 +140,17 @@ pub struct Overview {
 
 impl Fold for Overview {
     fn add(&mut self, source: &Source) -> Result<()> {
-        self.totals.add(source)?;
-        self.threading.add(source)
+        let Threading { locks, graph, concurrency } = &mut self.threading;
+        let folds: [&mut (dyn Fold + Send); 4] = [&mut self.totals, locks, graph, concurrency];
+        // Most of them need it, and it is worked out once.
+        source.running()?;
+        std::thread::scope(|threads| {
+            let started =
+                folds.map(|fold| std::thread::Builder::new().spawn_scoped(threads, || fold.add(source)));
+            started.into_iter().try_for_each(|thread| {
+                thread?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            })
+        })
     }
 }
 

@@ -1,14 +1,12 @@
 //! Findings about threads that hold each other up: deadlocks, locks, bottlenecks and serial code.
 
-use anyhow::Result;
-
 use super::{Finding, Scale};
 use crate::analysis::concurrency::Concurrency;
 use crate::analysis::locks::{Locks, Name, Usage};
-use crate::analysis::source::Source;
+
 use crate::analysis::units::{count, duration, share};
 use crate::analysis::wait_graph::WaitGraph;
-use crate::analysis::{Cell, Fold, View};
+use crate::analysis::{Cell, View};
 use crate::model::{LockKind, Text};
 
 /// Any program meets a lock for a moment as it starts.
@@ -23,14 +21,6 @@ pub struct Threading {
     pub locks: Locks,
     pub graph: WaitGraph,
     pub concurrency: Concurrency,
-}
-
-impl Fold for Threading {
-    fn add(&mut self, source: &Source) -> Result<()> {
-        self.locks.add(source)?;
-        self.graph.add(source)?;
-        self.concurrency.add(source)
-    }
 }
 
 impl Threading {

@@ -2,8 +2,9 @@
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
+use ratatui::style::Style;
 
-use super::pen::{self, BOLD, FAINT, PLAIN, Pen, colour};
+use super::pen::{BOLD, FAINT, PLAIN, Pen, colour};
 use super::split_last;
 use crate::analysis::{Category, Cell, units};
 use crate::report::{pictures, text};
@@ -73,6 +74,15 @@ pub fn histogram(sheet: &Sheet, area: Rect, buffer: &mut Buffer) {
     }
 }
 
+/// Idle, at work, or saturated.
+fn load(part: i64, whole: i64) -> Style {
+    colour(match units::percent(part, whole) {
+        ..5.0 => Category::Idle,
+        ..90.0 => Category::Running,
+        _ => Category::Lock,
+    })
+}
+
 /// A power of two, so that sockets and threads line up.
 fn cpus_per_line(width: u16) -> usize {
     1 << (usize::from(width).saturating_sub(GRID_LABEL) / 2).clamp(1, 64).ilog2()
@@ -96,7 +106,7 @@ pub fn grid(app: &App, pane: usize, area: Rect, buffer: &mut Buffer) {
         pen.skip(1);
         for (index, row) in rows.iter().enumerate() {
             let Some(&Cell::Share(part, whole)) = table.cell(row, "busy_percent") else { continue };
-            pen.put(pictures::height(part, whole), pen::heat(part, whole));
+            pen.put(pictures::height(part, whole), load(part, whole));
             let is_selected = sheets.get(pane + 1).and_then(Sheet::selected) == Some(line * per_line + index);
             pen.repeat(if is_selected { '◂' } else { ' ' }, width - 1, BOLD);
         }
@@ -104,7 +114,7 @@ pub fn grid(app: &App, pane: usize, area: Rect, buffer: &mut Buffer) {
     let mut pen = Pen::new(buffer, legend, 0);
     pen.skip(GRID_LABEL);
     for percent in [0, 25, 50, 75, 100] {
-        pen.put(pictures::height(percent, 100), pen::heat(percent, 100));
+        pen.put(pictures::height(percent, 100), load(percent, 100));
         pen.write(&format!(" {percent}%  "), FAINT);
     }
 }

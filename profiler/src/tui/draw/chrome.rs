@@ -10,7 +10,7 @@ use crate::analysis::{Category, View, name_of, units};
 use crate::tui::app::{App, Overlay, Target};
 use crate::tui::command::{self, seconds};
 use crate::tui::keys::{self, Action};
-use crate::tui::pages::{PAGES, TABS};
+use crate::tui::pages::{PAGES, TABS, Tab};
 
 /// On a lower screen, the page has all but the tabs and the keys.
 const ROOMY_HEIGHT: u16 = 10;
@@ -60,6 +60,7 @@ fn pages(app: &mut App, mut pen: Pen) {
         results.iter().map(|result| result.run.duration_ns - result.from_ns).max().unwrap_or(0),
     );
     let (state, style) = match (&app.live, results) {
+        _ if app.state().sheets.iter().any(|sheet| sheet.is_stale) => ("computing… ".to_owned(), WARNING),
         (Some(live), _) if live.is_frozen => (format!("‖ frozen, {length} "), WARNING),
         (Some(live), _) if live.has_ended => (format!("■ ended, {length} "), WARNING),
         (Some(_), _) => (format!("● live, {length} "), colour(Category::Running).patch(BOLD)),
@@ -72,9 +73,14 @@ fn pages(app: &mut App, mut pen: Pen) {
         ),
         (None, _) => (format!("{}, {length} ", units::count(results.len() as u64, "result")), FAINT),
     };
-    pen.at_end(&state, if app.live.is_some() { 0 } else { 50 }, style);
-    let tab = app.page().tab;
-    for (index, page) in PAGES.iter().enumerate().filter(|(_, page)| page.tab == tab) {
+    pen.at_end(&state, if style == FAINT { 50 } else { 0 }, style);
+    let siblings: Vec<_> = PAGES.iter().enumerate().filter(|(_, page)| page.tab == app.page().tab).collect();
+    if let ([result], Tab::Summary) = (results, app.page().tab)
+        && !result.run.host.is_empty()
+    {
+        pen.left(&format!(" {}, Linux {}", result.run.host, result.run.kernel), usize::MAX, FAINT);
+    }
+    for &(index, page) in siblings.iter().filter(|_| siblings.len() > 1) {
         pen.skip(1);
         let is_current = index == app.place.page;
         let area = pen.write(page.name, if is_current { BOLD.patch(ACCENT).underlined() } else { PLAIN });

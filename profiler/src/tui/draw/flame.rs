@@ -4,7 +4,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::style::{Color, Modifier, Style};
 
-use super::pen::{BOLD, FAINT, PLAIN, Pen, WARNING};
+use super::pen::{BOLD, FAINT, PLAIN, Pen, WARNING, colour};
 use super::split_last;
 use crate::analysis::{Category, Cell, Table, Time, units};
 use crate::report::pictures;
@@ -92,20 +92,28 @@ pub fn draw(app: &mut App, area: Rect, buffer: &mut Buffer) {
         return;
     };
     let (frames, all_ns) = (Frames { sheet, table }, analysis.page.fact("total_ns").unwrap_or(0));
-    // The zoom gives way to a selection that has left it, or that is too thin to see.
     let holds = |outer: usize, inner: usize| (outer..sheet.nodes[outer].end).contains(&inner);
     let mut root = app
         .flame
         .root
         .and_then(|id| sheet.row_of(id))
         .filter(|&root| holds(root, selected) || holds(selected, root));
-    let mut placed = frames.place(root, all_ns, graph.width);
-    if placed.iter().all(|&(row, ..)| row != selected) {
-        let is_near =
-            |&row: &usize| frames.figure(row, "total_ns") / 8 <= frames.figure(selected, "total_ns");
-        root =
-            std::iter::successors(Some(selected), |&row| sheet.nodes[row].parent).take_while(is_near).last();
-        placed = frames.place(root, all_ns, graph.width);
+    let (mut placed, outwards) = (frames.place(root, all_ns, graph.width), || {
+        std::iter::successors(Some(selected), |&row| sheet.nodes[row].parent)
+    });
+    let in_sight = outwards().find(|&row| placed.iter().any(|&(other, ..)| other == row));
+    match (std::mem::take(&mut app.flame.seeks), in_sight) {
+        (_, Some(row)) if row == selected => {}
+        (false, Some(row)) => {
+            app.sheet_mut().reveal(row);
+            return draw(app, area, buffer);
+        }
+        _ => {
+            root = outwards()
+                .take_while(|&row| frames.figure(row, "total_ns") / 8 <= frames.figure(selected, "total_ns"))
+                .last();
+            placed = frames.place(root, all_ns, graph.width);
+        }
     }
     let (height, depth) = (usize::from(graph.height).max(1), sheet.nodes[selected].depth);
     let deepest = placed.iter().map(|&(row, ..)| sheet.nodes[row].depth).max().unwrap_or(0);
@@ -132,9 +140,12 @@ pub fn draw(app: &mut App, area: Rect, buffer: &mut Buffer) {
         let mut pen =
             Pen::new(buffer, Rect { x: graph.x + start, width: end.saturating_sub(start), ..graph }, line);
         let whole = pen.rest;
-        pen.put(edge(category), PLAIN);
+        let rim = pen.write(&edge(category).to_string(), PLAIN);
         pen.start_of(if pen.room() > 1 { &name } else { "" }, pen.room(), PLAIN);
         buffer.set_style(whole, style.remove_modifier(Modifier::DIM));
+        if row != selected && category > Category::Library {
+            buffer.set_style(rim, colour(category));
+        }
         app.targets.push((whole, Target::Row(0, row)));
     }
     let mut pen = Pen::new(buffer, foot, 0);
@@ -164,12 +175,12 @@ pub fn draw(app: &mut App, area: Rect, buffer: &mut Buffer) {
     };
     for category in Category::ALL.into_iter().filter(is_shown) {
         pen.skip(1);
+        pen.put(
+            edge(category),
+            fill(category, 0).patch(if category > Category::Library { colour(category) } else { PLAIN }),
+        );
         pen.write(
-            &format!(
-                "{}{} ",
-                edge(category),
-                if category == Category::Running { "program" } else { category.name() }
-            ),
+            &format!("{} ", if category == Category::Running { "program" } else { category.name() }),
             fill(category, 0),
         );
     }

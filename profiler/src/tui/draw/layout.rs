@@ -4,7 +4,7 @@ use ratatui::layout::Rect;
 
 use super::{charts, findings, stacks};
 use crate::tui::app::App;
-use crate::tui::pages::{Link, When, Widget};
+use crate::tui::pages::{Link, Tab, When, Widget};
 
 /// A title, headings and two rows.
 const MIN_HEIGHT: u16 = 4;
@@ -35,7 +35,10 @@ fn content_height(app: &App, index: usize, width: u16) -> usize {
 
 /// Each pane's index and area.
 pub fn panes(app: &App, body: Rect) -> Vec<(usize, Rect)> {
-    let (page, mut indices, mut wishes) = (app.page(), 0.., Vec::new());
+    let (page, focus, mut indices, mut wishes) = (app.page(), app.state().focus, 0.., Vec::new());
+    if app.state().is_maximised {
+        return vec![(focus, body)];
+    }
     for row in page.rows {
         let all: Vec<usize> = indices.by_ref().take(row.panes.len()).collect();
         let is_required = |&index: &usize| page.pane(index).when == When::Always;
@@ -43,7 +46,7 @@ pub fn panes(app: &App, body: Rect) -> Vec<(usize, Rect)> {
         let mut panes: Vec<usize> =
             all.into_iter().filter(|index| is_required(index) || height(*index) > 0).collect();
         if body.width < MIN_WIDTH * panes.len() as u16 {
-            panes = Vec::from_iter(panes.iter().copied().min_by_key(|&index| index != app.state().focus));
+            panes = Vec::from_iter(panes.iter().copied().min_by_key(|&index| index != focus));
         }
         let most = panes.iter().map(|&index| height(index).max(1).saturating_add(1)).max();
         if most.is_some() {
@@ -58,16 +61,17 @@ pub fn panes(app: &App, body: Rect) -> Vec<(usize, Rect)> {
         }
     }
     while wishes.len() > 1 && !share_out(&mut wishes, body.height) {
-        let spare = wishes.iter().rposition(|wish| !wish.is_required);
-        let unfocused = wishes.iter().rposition(|wish| !wish.panes.contains(&app.state().focus));
-        wishes.remove(spare.or(unfocused).unwrap_or(0));
+        let unfocused = wishes.iter().enumerate().filter(|(_, wish)| !wish.panes.contains(&focus));
+        wishes.remove(unfocused.max_by_key(|(_, wish)| !wish.is_required).map_or(0, |(place, _)| place));
     }
     share_out(&mut wishes, body.height);
     let (mut placed, mut y) = (Vec::new(), body.y);
     for Wish { panes, height, .. } in wishes {
-        let (mut x, mut weights) = (body.x, panes.iter().map(|&index| page.pane(index).weight).sum::<u16>());
+        // Code needs width more than anything else does.
+        let weight = |index: usize| if page.tab == Tab::Source && index == focus { 8 } else { 5 };
+        let (mut x, mut weights) = (body.x, panes.iter().map(|&index| weight(index)).sum::<u16>());
         for index in panes {
-            let weight = page.pane(index).weight;
+            let weight = weight(index);
             let width = (u32::from(body.right() - x) * u32::from(weight) / u32::from(weights)) as u16;
             placed.push((index, Rect { x, y, width, height }));
             (x, weights) = (x + width, weights - weight);

@@ -23,11 +23,8 @@ pub fn screen(app: &mut App, buffer: &mut Buffer) {
     app.size = buffer.area.as_size();
     app.targets.clear();
     let (body, footer) = chrome::frame(app, buffer);
-    let placed = layout::panes(app, body);
-    if placed.iter().all(|&(index, _)| index != app.state().focus) {
-        placed.first().into_iter().for_each(|&(index, _)| app.state_mut().focus = index);
-    }
-    for (index, area) in placed {
+    app.drawn_page = app.place.page;
+    for (index, area) in layout::panes(app, body) {
         app.targets.push((area, Target::Pane(index)));
         pane(app, index, area, buffer);
     }
@@ -55,6 +52,7 @@ fn pane(app: &mut App, index: usize, mut area: Rect, buffer: &mut Buffer) {
             .enumerate()
             .for_each(|(line, text)| _ = Pen::new(buffer, body, line).write(text, WARNING));
     } else if sheet.analysis.is_none() {
+        Pen::new(buffer, body, 0).write(" computing…", FAINT);
         return;
     } else if sheet.order.is_empty() && widget != Widget::Findings {
         Pen::new(buffer, body, 0).write(" Nothing to show.", FAINT);
@@ -70,8 +68,8 @@ fn pane(app: &mut App, index: usize, mut area: Rect, buffer: &mut Buffer) {
         Widget::Stacks => {
             for (line, (time, text)) in stacks(app, body.width).into_iter().enumerate() {
                 let mut pen = Pen::new(buffer, body, line);
-                pen.write(&time, PLAIN);
-                pen.write(&text, FAINT);
+                pen.write(&time, FAINT);
+                pen.write(&text, PLAIN);
             }
         }
     }
@@ -98,10 +96,7 @@ fn title(app: &App, index: usize, mut pen: Pen) {
         findings::headline(sheet).or(sheet.table().map(|table| table.title.clone())).unwrap_or_default();
     let text = if pane.title.is_empty() { &own } else { pane.title };
     let omitted = sheet.table().filter(|_| pane.link == Link::None).map_or(0, |table| table.omitted);
-    if sheet.is_stale {
-        pen.at_end(" computing… ─", 0, WARNING);
-    } else if has_focus && matches!(pane.widget, Widget::Table | Widget::Timeline) && !sheet.order.is_empty()
-    {
+    if has_focus && matches!(pane.widget, Widget::Table | Widget::Timeline) && !sheet.order.is_empty() {
         let (count, more) = (units::thousands(sheet.order.len() as u64), if omitted > 0 { "+" } else { "" });
         pen.at_end(
             &format!(" {} of {count}{more} ─", units::thousands(sheet.cursor as u64 + 1)),
@@ -118,10 +113,10 @@ fn title(app: &App, index: usize, mut pen: Pen) {
     pen.repeat('─', usize::MAX, FAINT);
 }
 
-/// The stacks of the first pane's selected row, as lines that each start with a time or with room for one.
+/// The stacks of the selected row, or else of the first pane's, as lines that each start with a time or with room for one.
 fn stacks(app: &App, width: u16) -> Vec<(String, String)> {
-    let (sheet, width) = (&app.state().sheets[0], usize::from(width));
-    match sheet.cell("stack").or(sheet.cell("stacks")) {
+    let (sheets, width) = ([app.sheet(), &app.state().sheets[0]], usize::from(width));
+    match sheets.into_iter().find_map(|sheet| sheet.cell("stack").or(sheet.cell("stacks"))) {
         Some(Cell::Stack(functions)) => {
             stack_lines(functions, width + 4).into_iter().map(|line| (" ".to_owned(), line)).collect()
         }

@@ -25,12 +25,6 @@ pub fn colour(category: Category) -> Style {
     Style::new().fg(Color::Indexed([36, 73, 178, 134, 202, 33, 245][category as usize]))
 }
 
-/// From cold to hot.
-pub fn heat(amount: i64, hottest: i64) -> Style {
-    const RAMP: [u8; 7] = [245, 67, 37, 142, 178, 208, 202];
-    Style::new().fg(Color::Indexed(RAMP[pictures::level(amount, hottest, RAMP.len())]))
-}
-
 /// Marks a text that the search finds.
 pub fn found(style: Style, text: &str, search: &str) -> Style {
     if contains(text, search) { style.patch(FOUND) } else { style }

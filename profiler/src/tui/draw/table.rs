@@ -5,20 +5,22 @@ use ratatui::layout::Rect;
 use ratatui::style::Style;
 use unicode_width::UnicodeWidthStr;
 
-use super::pen::{self, ACCENT, BOLD, FAINT, PLAIN, Pen, SELECTED, colour, found};
+use super::pen::{ACCENT, BOLD, FAINT, PLAIN, Pen, SELECTED, WARNING, colour, found};
 use super::{below, split_last};
-use crate::analysis::{Category, Cell, Table, View};
+use crate::analysis::{Category, Cell, Table, View, units};
 use crate::report::{pictures, text};
 use crate::tui::app::{App, Target};
 use crate::tui::sheet::Sheet;
 
-const GAP: usize = 2;
 const BAR_WIDTH: usize = 8;
-/// Columns are dropped before a name, or a line of code, is squeezed below these.
+/// Columns are dropped before a name, the name that a row is about, or a line of code is squeezed below these.
 const NAME_WIDTH: usize = 16;
-const CODE_WIDTH: usize = 32;
+const MAIN_NAME_WIDTH: usize = 26;
+const CODE_WIDTH: usize = 40;
 /// Widths go by the rows on screen and by these first ones, so that they seldom change.
 const MEASURED_ROWS: usize = 100;
+/// A line stands out if it has one part in this many of its function's time.
+const HOT_PARTS: i64 = 10;
 const MAX_INDENT: usize = 30;
 /// The rows that stay in sight beyond the cursor.
 const MARGIN: usize = 2;
@@ -41,7 +43,15 @@ struct Column<'a> {
 fn named<'a>(table: &'a Table, names: &str) -> Vec<Column<'a>> {
     let column = |index: usize, heading: Option<&str>, spare: usize, has_bar: bool| {
         let (own, cell) = (&table.columns[index], &table.rows[0][index]);
-        let heading = heading.or(own.heading.as_deref()).unwrap_or_default().replace('_', " ");
+        let from_key = || {
+            own.key
+                .get(..1)
+                .map(str::to_uppercase)
+                .into_iter()
+                .chain(own.key.get(1..).map(str::to_owned))
+                .collect()
+        };
+        let heading = heading.map(str::to_owned).or(own.heading.clone()).unwrap_or_else(from_key);
         let is_elastic = matches!(cell, Cell::Text(_) | Cell::Heat(..) | Cell::Bar(..) | Cell::Division(_));
         Column { index, key: &own.key, heading, spare, has_bar, is_elastic, width: 0 }
     };
@@ -65,12 +75,13 @@ fn named<'a>(table: &'a Table, names: &str) -> Vec<Column<'a>> {
     names.split_whitespace().filter_map(parse).collect()
 }
 
-fn fit(columns: &mut Vec<Column>, room: usize) {
+fn fit(columns: &mut Vec<Column>, gap: usize, room: usize) {
     let total = |columns: &[Column], width: &dyn Fn(&Column) -> usize| {
-        columns.iter().map(|column| width(column) + GAP).sum::<usize>().saturating_sub(GAP)
+        columns.iter().map(|column| width(column) + gap).sum::<usize>().saturating_sub(gap)
     };
     let least = |column: &Column| match (column.is_elastic, column.key) {
-        (true, "text" | "function") => column.width.min(CODE_WIDTH).min(room / 2),
+        (true, "text") => column.width.min(CODE_WIDTH).min(room * 2 / 3),
+        (true, "function" | "lock" | "file") => column.width.min(MAIN_NAME_WIDTH).min(room / 2),
         (true, _) => column.width.min(NAME_WIDTH),
         _ => column.width,
     };
@@ -82,10 +93,11 @@ fn fit(columns: &mut Vec<Column>, room: usize) {
         columns.remove(spare);
     }
     for _ in room..total(columns, &|column| column.width) {
-        let widest = columns
-            .iter_mut()
-            .filter(|column| column.is_elastic && column.width > 4)
-            .max_by_key(|column| column.width);
+        // What is furthest above its least gives way.
+        let widest =
+            columns.iter_mut().filter(|column| column.is_elastic && column.width > 4).max_by_key(|column| {
+                column.width + CODE_WIDTH - least(&Column { width: room, heading: String::new(), ..**column })
+            });
         widest.into_iter().for_each(|column| column.width -= 1);
     }
 }
@@ -123,6 +135,7 @@ struct Rows<'a> {
     table: &'a Table,
     columns: Vec<Column<'a>>,
     is_listing: bool,
+    gap: usize,
     /// The depth that is drawn at the left edge.
     least_depth: usize,
     search: &'a str,
@@ -148,7 +161,9 @@ pub fn draw(app: &mut App, pane: usize, area: Rect, buffer: &mut Buffer) {
     let (sheet, Some(table)) = (&sheets[pane], sheets[pane].table()) else { return };
     let shown = &sheet.order[sheet.scroll..(sheet.scroll + height).min(sheet.order.len())];
     let least_depth = shown.iter().map(|&row| sheet.nodes[row].depth).min().unwrap_or(0);
-    let mut rows = Rows { sheet, table, columns: Vec::new(), is_listing, least_depth, search: &app.search };
+    let gap = if is_listing && area.width < 70 { 1 } else { 2 };
+    let mut rows =
+        Rows { sheet, table, columns: Vec::new(), is_listing, gap, least_depth, search: &app.search };
     rows.choose_columns(declared.columns, shown, usize::from(area.width).saturating_sub(2));
     let mut pen = Pen::new(buffer, area, 0);
     pen.skip(1);
@@ -156,12 +171,19 @@ pub fn draw(app: &mut App, pane: usize, area: Rect, buffer: &mut Buffer) {
         let (start, is_sorted) = (pen.rest, sheet.sort.as_deref() == Some(column.key));
         let style = if is_sorted { BOLD.patch(ACCENT).underlined() } else { FAINT };
         let bar = if column.has_bar { BAR_WIDTH + 1 } else { 0 };
-        if column.is_elastic {
+        if matches!(table.rows[0][column.index], Cell::Heat(..)) {
+            let [from, to] = [app.whole_span().start, app.whole_span().end].map(units::duration);
+            let mut axis = Pen::new(buffer, Rect { width: column.width as u16, ..start }, 0);
+            axis.at_end(&to, 0, FAINT);
+            axis.write(&format!("{from} "), FAINT);
+            axis.left(&format!("{:╌^1$}", " time ", axis.room().saturating_sub(1)), usize::MAX, FAINT);
+            break;
+        } else if column.is_elastic {
             pen.left(&column.heading, column.width, style)
         } else {
             pen.right(&column.heading, column.width - bar, style)
         }
-        pen.skip(bar + GAP);
+        pen.skip(bar + gap);
         if !is_listing && !column.key.is_empty() {
             targets.push((
                 Rect { width: pen.rest.x - start.x, ..start },
@@ -234,7 +256,7 @@ impl<'a> Rows<'a> {
                 widest.max(column.heading.width() + if column.has_bar { BAR_WIDTH + 1 } else { 0 });
             column.width = if column.is_elastic { column.width.min(room) } else { column.width };
         }
-        fit(&mut columns, room);
+        fit(&mut columns, self.gap, room);
         self.columns = columns;
     }
 
@@ -270,13 +292,18 @@ impl<'a> Rows<'a> {
         let style = if category == Category::Idle { style.patch(FAINT) } else { style };
         for column in &self.columns {
             let (cell, width, start) = (&cells[column.index], column.width, pen.rest);
-            let picture =
-                |x: usize| Rect { x: start.x.saturating_add(x as u16), width: (width - x) as u16, ..start };
+            let picture = |x: usize| Rect {
+                x: start.x.saturating_add(x as u16),
+                width: (width - x) as u16 + 1,
+                ..start
+            };
             match *cell {
                 Cell::Duration(0) | Cell::Share(0, _) if self.is_listing => _ = pen.skip(width),
-                Cell::Share(part, whole) if self.is_listing => {
-                    pen.right(&text::draw(cell), width, pen::heat(part * 2, whole).patch(BOLD))
-                }
+                Cell::Share(part, whole) if self.is_listing => pen.right(
+                    &text::draw(cell),
+                    width,
+                    if part * HOT_PARTS >= whole { WARNING } else { style },
+                ),
                 Cell::Share(part, whole) if column.has_bar => {
                     pen.right(&text::draw(cell), width - BAR_WIDTH - 1, style);
                     pen.skip(1);
@@ -285,8 +312,12 @@ impl<'a> Rows<'a> {
                 }
                 Cell::Bar(part, whole) => pen.bar(part, whole, width, colour(category)),
                 Cell::Division(ref times_ns) => pen.division(&**times_ns, width),
-                Cell::Heat(ref amounts, hottest) => pictures::resample(amounts, width)
-                    .for_each(|amount| pen.put(pictures::heat(amount, hottest), pen::heat(amount, hottest))),
+                Cell::Heat(ref amounts, hottest) => pictures::resample(amounts, width).for_each(|amount| {
+                    pen.put(
+                        pictures::heat(amount, hottest),
+                        colour(if amount > 0 { category } else { Category::Idle }),
+                    )
+                }),
                 Cell::Text(ref name) if column.key == "text" => {
                     pen.start_of(name, width, found(style, name, self.search))
                 }
@@ -307,7 +338,7 @@ impl<'a> Rows<'a> {
             pictures.extend(
                 matches!(cell, Cell::Bar(..) | Cell::Division(_) | Cell::Heat(..)).then(|| picture(0)),
             );
-            pen.skip(GAP);
+            pen.skip(self.gap);
         }
         pictures
     }

@@ -88,15 +88,16 @@ pub fn draw(app: &mut App, area: Rect, buffer: &mut Buffer) {
     let height = head + targets.len() as u16;
     let marked = Rect { x: field.x + marked.start as u16, width: marked.len() as u16, height, ..field }
         .intersection(field);
-    // Over the lanes only its edges are drawn, so that the range's colours stay true.
+    // Over the lanes only its edges are drawn, and only where they hide nothing.
     buffer.set_style(
         Rect { height: 1.min(marked.height), ..marked },
         ACCENT.add_modifier(Modifier::REVERSED).remove_modifier(Modifier::DIM),
     );
     for (line, x) in (1..height).flat_map(|line| [(line, marked.x), (line, marked.right().saturating_sub(1))])
     {
-        Pen::new(buffer, Rect { x, width: 1.min(marked.width), ..marked }, line.into())
-            .put('│', BOLD.patch(ACCENT));
+        if buffer.cell((x, marked.y + line)).is_some_and(|cell| [" ", "·"].contains(&cell.symbol())) {
+            Pen::new(buffer, Rect { x, width: 1.min(marked.width), ..marked }, line.into()).put('│', ACCENT);
+        }
     }
     let step = sheet.selected().and_then(|row| *band(table, &table.rows[row]).get(cursor)?);
     let words = match (app.marked_range(), step) {
