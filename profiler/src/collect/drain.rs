@@ -1,7 +1,6 @@
 //! The thread that empties the rings and minds the timers. It only copies, so that it never falls behind.
 
 use std::collections::BTreeMap;
-use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -10,7 +9,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+use nix::sys::eventfd::EventFd;
 use profiler_common::wire::{Capture, Header, ONE_PERIOD, Report, Run, kind};
 use tokio::sync::Notify;
 
@@ -23,12 +23,6 @@ use crate::model::Loss;
 
 /// How long records may sit in a ring that is not filling up.
 const LINGER_MS: u16 = 50;
-/// The least time from one drain to the next, and the same after one that found few events. In a virtual
-/// machine, to wake up costs more than a trickle of events does.
-const PAUSE_MS: u16 = 2;
-const QUIET_PAUSE_MS: u16 = 40;
-const QUIET_EVENTS: usize = 200;
-const QUIET_BYTES: usize = 256 << 10;
 const CPU_CHECK_EVERY: Duration = Duration::from_secs(1);
 /// Stacks that would take the backlog past this are dropped, and counted.
 const MAX_BACKLOG_BYTES: usize = 256 << 20;
@@ -37,7 +31,7 @@ type Events = Vec<(u64, Event)>;
 
 pub struct Drain {
     inbox: Option<Sender<Events>>,
-    bell: PipeWriter,
+    bell: EventFd,
 }
 
 impl Drain {
@@ -58,8 +52,11 @@ impl Drain {
                 })?,
             ))
         };
-        let timers = cpus.iter().map(open).collect::<Result<_>>()?;
-        let ((sender, inbox), (rung, bell)) = (mpsc::channel(), io::pipe()?);
+        let timers: BTreeMap<u32, Timer> = cpus.iter().map(open).collect::<Result<_>>()?;
+        let ((sender, inbox), bell) = (mpsc::channel(), EventFd::new()?);
+        let alarms = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+        let sources = outputs.rings.iter().map(AsFd::as_fd).chain(timers.values().map(AsFd::as_fd));
+        sources.chain([bell.as_fd()]).try_for_each(|source| listen(&alarms, source))?;
         let started = Instant::now();
         let worker = Worker {
             outputs,
@@ -75,7 +72,7 @@ impl Drain {
                 bytes: 0,
                 backlog_bytes: Arc::default(),
             },
-            rung,
+            alarms,
         };
         thread::Builder::new()
             .name("profiler-drain".to_owned())
@@ -86,15 +83,20 @@ impl Drain {
     /// Merges events from elsewhere into the stream.
     pub fn add(&mut self, events: Events) {
         if self.inbox.as_ref().is_some_and(|inbox| inbox.send(events).is_ok()) {
-            _ = self.bell.write(&[0]);
+            _ = self.bell.write(1);
         }
     }
 
     /// Ends the stream after all that was added.
     pub fn stop(&mut self) {
         self.inbox = None;
-        _ = self.bell.write(&[0]);
+        _ = self.bell.write(1);
     }
+}
+
+/// By edge, so that only a wake-up that was asked for counts: by level, a ring is ready with anything in it.
+fn listen(alarms: &Epoll, source: impl AsFd) -> nix::Result<()> {
+    alarms.add(source, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0))
 }
 
 struct Worker {
@@ -105,14 +107,13 @@ struct Worker {
     retune_at: Instant,
     check_cpus_at: Instant,
     decoder: Decoder,
-    rung: PipeReader,
+    alarms: Epoll,
 }
 
 impl Worker {
     fn run(mut self, inbox: &Receiver<Events>, batches: Sender<Batch>) {
-        let mut is_quiet = false;
         loop {
-            self.wait(if is_quiet { QUIET_PAUSE_MS } else { PAUSE_MS });
+            _ = self.alarms.wait(&mut [EpollEvent::empty(); 64], LINGER_MS);
             let stopped = loop {
                 match inbox.try_recv() {
                     Ok(events) => self.decoder.events.extend(events),
@@ -120,7 +121,6 @@ impl Worker {
                 }
             };
             let batch = self.drain();
-            is_quiet = batch.events.len() < QUIET_EVENTS && batch.bytes < QUIET_BYTES;
             if (!batch.events.is_empty() && batches.send(batch).is_err()) || stopped {
                 break;
             }
@@ -128,17 +128,6 @@ impl Worker {
         }
         // Closing perf events is slow, and the result need not wait for it.
         drop(batches);
-    }
-
-    fn wait(&mut self, pause_ms: u16) {
-        // A ring with anything at all in it is ready at once, so a steady trickle would keep us spinning.
-        _ = poll(&mut [PollFd::new(self.rung.as_fd(), PollFlags::POLLIN)], pause_ms);
-        let rings = self.outputs.rings.iter().map(AsFd::as_fd).chain(self.timers.values().map(AsFd::as_fd));
-        let sources = [self.rung.as_fd()].into_iter().chain(rings);
-        let mut sources: Vec<PollFd> = sources.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
-        if poll(&mut sources, LINGER_MS).is_ok() && sources[0].any() == Some(true) {
-            _ = self.rung.read(&mut [0; 256]);
-        }
     }
 
     /// All that happened before this call, in order. Later events wait for the next one, by when
@@ -176,6 +165,7 @@ impl Worker {
                 if !self.timers.contains_key(&cpu)
                     && let Ok(timer) = Timer::open(cpu, self.decoder.period_ns, self.outputs.sampler.as_fd())
                 {
+                    _ = listen(&self.alarms, timer.as_fd());
                     self.timers.insert(cpu, timer);
                     self.decoder.events.push((clock::now_ns(), Event::Lost(Loss::CpuRestarts, 1)));
                 }

@@ -315,7 +315,7 @@ pub const PAGES: &[Page] = &[
                 )],
             ),
             fit(
-                4,
+                8,
                 &[Pane {
                     title: "Requests by latency",
                     ..extra(View::Io, "latencies", "up_to_ns requests requests_by_step")
@@ -416,7 +416,7 @@ pub const PAGES: &[Page] = &[
         &[fill(
             1,
             &[
-                extra(View::Source, "", "??total_ns percent ?wait_ns caused_ns line text"),
+                extra(View::Source, "", "???total_ns percent ??wait_ns ?caused_ns line text"),
                 table(View::Source, "instructions", "percent ???wait_ns ???caused_ns ?address text ??source"),
             ],
         )],

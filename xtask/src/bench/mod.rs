@@ -70,7 +70,7 @@ pub fn run(sh: &Shell, chosen: &[Benchmark], rounds: usize) -> Result<()> {
     let (cpus, kernel, perf) =
         (cmd!(sh, "nproc").read()?, cmd!(sh, "uname -r").read()?, cmd!(sh, "perf --version").read()?);
     println!(
-        "{}, {cpus} CPUs, Linux {kernel}, {perf}. Medians of {rounds} rounds.",
+        "{}, {cpus} CPUs, Linux {kernel}, {perf}. Beside a peer, a figure is a median of {rounds} rounds.",
         model.unwrap_or_default()
     );
     for benchmark in if chosen.is_empty() { Benchmark::value_variants() } else { chosen } {

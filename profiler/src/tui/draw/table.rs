@@ -80,7 +80,7 @@ fn fit(columns: &mut Vec<Column>, gap: usize, room: usize) {
         columns.iter().map(|column| width(column) + gap).sum::<usize>().saturating_sub(gap)
     };
     let least = |column: &Column| match (column.is_elastic, column.key) {
-        (true, "text") => column.width.min(CODE_WIDTH).min(room * 2 / 3),
+        (true, "text") => column.width.min(CODE_WIDTH).min(room * 3 / 5),
         (true, "function" | "lock" | "file") => column.width.min(MAIN_NAME_WIDTH).min(room / 2),
         (true, _) => column.width.min(NAME_WIDTH),
         _ => column.width,
