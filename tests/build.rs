@@ -9,6 +9,7 @@ const FLAGS: [&str; 7] = ["-O2", "-g", "-fomit-frame-pointer", "-pthread", "-Wal
 fn main() {
     println!("cargo::rerun-if-changed=workloads");
     let (out, rustc) = (env::var("OUT_DIR").unwrap(), env::var("RUSTC").unwrap());
+    println!("cargo::rustc-env=RUSTC={rustc}");
     for name in [
         "cpu.c",
         "disk.c",
@@ -16,6 +17,8 @@ fn main() {
         "processes.c",
         "locks.c",
         "parallel.c",
+        "shapes.c",
+        "served.c",
         "guarded.cpp",
         "inlined.cpp",
         "rusty.rs",

@@ -49,6 +49,8 @@ pub mod kind {
     pub const SUBMISSION: u32 = 19;
     /// [`Slow`](crate::block::Slow).
     pub const SLOW_REQUEST: u32 = 20;
+    /// [`Page`](super::Page).
+    pub const PAGE: u32 = 21;
 }
 
 #[repr(C)]
@@ -215,6 +217,29 @@ pub struct Capture {
     /// The stack pointer with which the process started.
     pub start_stack: u64,
     pub kernel: [u64; MAX_KERNEL_FRAMES],
+}
+
+pub const PAGE_BYTES: u64 = 4096;
+pub const MAX_WINDOWS: usize = 32;
+
+/// The pages that user space has needed of a thread's stack, beyond the part that is always copied.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Windows {
+    /// Until then the list is likely to lack more, so each stack wakes the collector.
+    pub learning_until_ns: u64,
+    /// Their addresses, up to a 0.
+    pub pages: [u64; MAX_WINDOWS],
+}
+
+/// One of a thread's [`Windows`]. It comes before its [`Capture`], and has the same time.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Page {
+    pub header: Header,
+    pub thread: ThreadKey,
+    pub address: u64,
+    pub bytes: [u8; PAGE_BYTES as usize],
 }
 
 /// Values of [`Who::role`].

@@ -5,23 +5,30 @@
 
 use core::ffi::c_void;
 
+use aya_ebpf::bindings::{BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
+use aya_ebpf::btf_maps::LruHashMap;
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
-use aya_ebpf::helpers::{bpf_get_stack, bpf_ringbuf_reserve, bpf_ringbuf_submit};
+use aya_ebpf::helpers::{bpf_get_stack, bpf_ringbuf_discard, bpf_ringbuf_reserve, bpf_ringbuf_submit};
+use aya_ebpf::macros::btf_map;
 use profiler_common::arch::{RED_ZONE_BYTES, is_exec};
 use profiler_common::wire::{
-    Capture, Header, MAX_KERNEL_FRAMES, MAX_STACK_BYTES, Occasion, ThreadKey, kind, user_part,
+    Capture, Header, MAX_KERNEL_FRAMES, MAX_STACK_BYTES, Occasion, PAGE_BYTES, Page, ThreadKey, Windows,
+    kind, user_part,
 };
 
 use crate::locks;
 use crate::maps::{Ring, map_pointer, opaque, wake_flags};
 use crate::task::Task;
 
-const PAGE_BYTES: u64 = 4096;
 /// What is copied of a stack whose top is out of reach.
 const CAPPED_BYTES: u64 = 60 << 10;
 /// Up to here, the sizes of reservations are closer together.
 const COMMON_BYTES: u64 = 64 << 10;
 pub const KERNEL_BYTES: u32 = (MAX_KERNEL_FRAMES * size_of::<u64>()) as u32;
+
+/// Written by user space.
+#[btf_map]
+static WINDOWS: LruHashMap<ThreadKey, Windows, 1024> = LruHashMap::new();
 
 /// The part of a task's user stack that is worth copying.
 #[derive(Clone, Copy)]
@@ -94,9 +101,34 @@ impl Request<'_> {
         );
     }
 
+    /// Sends the far pages of the current task's stack. True if user space should look at once for more.
+    #[inline(always)]
+    fn send_windows(&self, ring: &Ring) -> bool {
+        // SAFETY: the pointer is to a map value. If user space replaces that meanwhile, we only copy other pages.
+        let Some(windows) = WINDOWS.get_ptr(self.thread).map(|windows| unsafe { &*windows }) else {
+            return self.extent.user_part == user_part::CAPPED;
+        };
+        for &address in windows.pages.iter().take_while(|&&address| address != 0) {
+            // SAFETY: the reservation holds a `Page`, and is submitted or discarded once.
+            unsafe {
+                let record = bpf_ringbuf_reserve(map_pointer(ring), size_of::<Page>() as u64, 0);
+                let Some(page) = record.cast::<Page>().as_mut() else { break };
+                (page.header, page.thread, page.address) =
+                    (Header { kind: kind::PAGE, ..self.header }, self.thread, address);
+                match bpf_probe_read_user(page.bytes.as_mut_ptr().cast(), PAGE_BYTES as u32, address as _) {
+                    0 => bpf_ringbuf_submit(record, BPF_RB_NO_WAKEUP.into()),
+                    _ => bpf_ringbuf_discard(record, BPF_RB_NO_WAKEUP.into()),
+                }
+            }
+        }
+        self.header.time_ns < windows.learning_until_ns
+    }
+
     /// Sends the current task's stack. False if the ring is full.
     #[inline(always)]
     pub fn send(&self, context: *mut c_void, ring: &Ring) -> bool {
+        let is_urgent = self.extent.bytes > 0 && self.send_windows(ring);
+        let flags = if is_urgent { BPF_RB_FORCE_WAKEUP.into() } else { wake_flags(ring) };
         // The verifier wants a constant size. It follows each turn of this loop apart, and so sees one. All
         // that comes after is verified once for each size, which is much of our start-up time.
         let needed_bytes = self.extent.base % PAGE_BYTES + self.extent.bytes;
@@ -104,7 +136,6 @@ impl Request<'_> {
         while room_bytes < MAX_STACK_BYTES && opaque(room_bytes) < needed_bytes {
             room_bytes *= if room_bytes < COMMON_BYTES { 2 } else { 4 };
         }
-        let flags = wake_flags(ring);
         // SAFETY: the reservation holds a `Capture` and `room_bytes` more, and is submitted once.
         unsafe {
             let record = bpf_ringbuf_reserve(map_pointer(ring), size_of::<Capture>() as u64 + room_bytes, 0);

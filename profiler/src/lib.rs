@@ -12,7 +12,7 @@
 #![deny(unsafe_code)]
 
 pub mod analysis;
-mod binary;
+pub mod binary;
 pub mod cli;
 mod collect;
 #[expect(unsafe_code, reason = "the one place that talks to the kernel")]

@@ -66,3 +66,21 @@ fn hidden_kernel_addresses_cost_only_kernel_names() {
         recording.waits.iter().any(|wait| recording.passes(wait.stack_id, &["[kernel]", "inner", "main"]))
     );
 }
+
+#[test]
+#[ignore = "loads a kernel module: runs in guests"]
+fn a_module_that_is_loaded_during_a_recording_has_its_names() {
+    let scratch = Scratch::new();
+    let script = "sleep 1; insmod /modules/dm-mod.ko; insmod /modules/dm-delay.ko
+        dmsetup create late --noudevsync --table '0 200000 linear /dev/fast 0'; dmsetup mknodes
+        dd if=/dev/mapper/late of=/dev/null bs=4k count=3000 iflag=direct; dmsetup remove late --noudevsync";
+    scratch.script("", "rmmod dm_delay; rmmod dm_mod").ok();
+    scratch.script("profiler record -o out --", script).ok();
+    let recording = Recording::finished(&scratch.path().join("out"));
+    assert!(
+        recording
+            .frames
+            .iter()
+            .any(|frame| (&*frame.module, &*frame.function) == ("[dm_mod]", "dm_submit_bio"))
+    );
+}

@@ -14,6 +14,7 @@ mod locks;
 mod node;
 mod parallel;
 mod report;
+mod shapes;
 mod stacks;
 mod support;
 mod targets;

@@ -1,5 +1,6 @@
 //! What the tests of the terminal interface share with its benchmark and its screenshot.
 
+pub mod damage;
 pub mod example;
 mod picture;
 mod terminal;

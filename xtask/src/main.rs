@@ -11,7 +11,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use xshell::Shell;
+use xshell::{Shell, cmd};
 
 #[derive(Parser)]
 enum Task {
@@ -35,6 +35,13 @@ enum Task {
         kernel: Option<String>,
         /// Only tests with one of these in their name
         filters: Vec<String>,
+    },
+    /// Test the runtimes that Debian 12 lacks too: Python 3.12 and later, and .NET
+    Runtimes,
+    /// Feed damaged programs, perf maps and symbols to the parsers
+    Fuzz {
+        #[arg(long, default_value_t = 60)]
+        seconds: u32,
     },
     /// Remake the README's picture, from `profiler top` on a contended program
     Screenshot,
@@ -61,10 +68,25 @@ fn run() -> Result<()> {
         Task::Test => test::all(sh),
         Task::E2e { filters } => test::on_host(sh, &test::Built::new(sh)?, &filters),
         Task::Vm { kernel, filters } => vm::run(sh, &test::Built::new(sh)?, kernel.as_deref(), &filters),
+        Task::Runtimes => test::runtimes(sh),
+        Task::Fuzz { seconds } => fuzz(sh, seconds),
         Task::Screenshot => screenshot(sh),
         Task::Bench { prepared: false, .. } => bench::prepare(sh),
         Task::Bench { benchmarks, rounds, .. } => bench::run(sh, &benchmarks, rounds.into()),
     }
+}
+
+fn fuzz(sh: &Shell, seconds: u32) -> Result<()> {
+    tools::packages(sh, &["gcc", "musl-tools", "golang-go"])?;
+    let (seeds, seconds) = (tempfile::tempdir()?, seconds.to_string());
+    let build = "gcc -O2 -g -pthread $0/chain.c -o gcc; strip gcc -o stripped; go build -ldflags='-s -w' -o go $0/chain.go
+        musl-gcc -O2 -g -static -fno-asynchronous-unwind-tables $0/chain.c -o musl";
+    let (sources, seeds) = (sh.current_dir().join("tests/workloads/built"), seeds.path());
+    let inside = sh.push_dir(seeds);
+    cmd!(sh, "sh -ec {build} {sources}").quiet().run()?;
+    drop(inside);
+    let checked = "profile.release.package.profiler.overflow-checks=true";
+    Ok(cmd!(sh, "cargo run --release --locked --config {checked} -p profiler-tests --example fuzz -- {seeds} {seconds}").run()?)
 }
 
 fn screenshot(sh: &Shell) -> Result<()> {

@@ -2,13 +2,28 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::{ebpf, tools, vm};
 
 const PYTHON_PACKAGES: [&str; 5] =
     ["duckdb==2.0.1", "pandas==3.1.2", "polars==2.2.0", "pyarrow==27.0.0", "ruff==0.17.8"];
+
+const TOOLCHAINS: [&str; 10] = [
+    "clang",
+    "lld",
+    "mold",
+    "musl-tools",
+    "gcc-multilib",
+    "gfortran",
+    "golang-go",
+    "nodejs",
+    "openjdk-17-jdk-headless",
+    "libc6-dbg",
+];
+/// Those that Debian 12 lacks, as conda-forge names them.
+const RUNTIMES: [&str; 3] = ["python=3.12", "python=3.14", "dotnet-sdk=8"];
 
 /// What the end-to-end tests run.
 pub struct Built {
@@ -54,16 +69,32 @@ pub fn all(sh: &Shell) -> Result<()> {
 }
 
 pub fn on_host(sh: &Shell, built: &Built, filters: &[String]) -> Result<()> {
-    tools::packages(sh, &["sudo", "util-linux", "mount", "sysbench", "binutils"])?;
+    tools::packages(
+        sh,
+        &["sudo", "util-linux", "mount", "sysbench", "binutils", "xz-utils", "dwz", "debuginfod"],
+    )?;
+    tools::packages(sh, &TOOLCHAINS)?;
     let python = format!("PROFILER_TEST_PYTHON={}", python_tools(sh)?.join("python").display());
     Ok(tools::as_root(sh)?
         .arg(python)
+        .arg(format!("PROFILER_TEST_RUNTIMES={}", tools::cache(sh, "runtimes")?.display()))
         .args(std::env::var_os("UPDATE_SCREENS").map(|_| "UPDATE_SCREENS=1"))
         .args(tools::OWN_PID_NAMESPACE)
         .arg(&built.tests)
         .arg("--test-threads=1")
         .args(filters)
         .run()?)
+}
+
+pub fn runtimes(sh: &Shell) -> Result<()> {
+    for runtime in RUNTIMES {
+        let prefix = tools::cache(sh, "runtimes")?.join(runtime.replace('=', "-"));
+        if !prefix.exists() {
+            let create = cmd!(sh, "micromamba create -qy -p {prefix} -c conda-forge {runtime}").run();
+            create.context("these runtimes are installed with micromamba")?;
+        }
+    }
+    on_host(sh, &Built::new(sh)?, &["host::runtimes", "--include-ignored", "--nocapture"].map(String::from))
 }
 
 fn lint(sh: &Shell) -> Result<()> {
@@ -77,6 +108,14 @@ fn lint(sh: &Shell) -> Result<()> {
     tools::packages(sh, &["cppcheck", "shellcheck"])?;
     cmd!(sh, "cppcheck --quiet --enable=warning,style,performance,portability --inline-suppr --error-exitcode=1 tests/workloads").run()?;
     cmd!(sh, "shellcheck .ci/run xtask/guest-init.sh").run()?;
+    tools::packages(sh, &["golang-go", "gfortran"])?;
+    let built = "tests/workloads/built";
+    cmd!(sh, "go vet {built}/chain.go").env("GOCACHE", tools::cache(sh, "go")?).run()?;
+    ensure!(cmd!(sh, "gofmt -l {built}").read()?.is_empty(), "run `gofmt -w {built}`");
+    cmd!(sh, "gfortran -fsyntax-only -std=f2018 -Wall -Wextra -Werror {built}/chain.f90 -J")
+        .arg(tools::cache(sh, "")?)
+        .run()?;
+    cmd!(sh, "rustfmt --check --edition 2024 {built}/chain.rs tests/workloads/rusty.rs").run()?;
     let ruff = python_tools(sh)?.join("ruff");
     cmd!(sh, "{ruff} check --no-cache --extend-select ANN,B,I tests").run()?;
     Ok(cmd!(sh, "{ruff} format --no-cache --check tests").run()?)

@@ -20,7 +20,7 @@ pub struct Callers {
 
 impl Fold for Callers {
     fn add(&mut self, source: &Source) -> Result<()> {
-        let is_subject = source.filter.subjects(source.frames);
+        let is_subject = source.filter.subjects(source.short_frames());
         for ((_, stack), time_ns) in self.grouping.cpu_time(source)? {
             let frames = &source.stack(stack).frame_ids;
             let places = || (0..frames.len()).filter(|&depth| is_subject[frames[depth].index()]);

@@ -1,12 +1,13 @@
 //! A result with the tables that every view needs in memory, so that many questions can share them.
 
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 
 use super::Filter;
-use crate::model::{Frame, Stack, Thread};
+use super::library::full_name;
+use crate::model::{Frame, Stack, Text, Thread};
 use crate::store::Stored;
 
 pub struct Dataset {
@@ -15,6 +16,7 @@ pub struct Dataset {
     /// These two are in order of id.
     pub(super) stacks: Vec<Stack>,
     pub(super) frames: Vec<Frame>,
+    full_frames: OnceLock<Vec<Frame>>,
     /// CPU time by stack, under the last filter on time and tasks that was asked for.
     pub(super) cpu_by_stack: Mutex<Option<(Filter, Vec<i64>)>>,
 }
@@ -37,6 +39,29 @@ impl Dataset {
             "{} is damaged: parts of its stacks or frames are missing",
             stored.directory.display()
         );
-        Ok(Self { stored, threads, stacks, frames, cpu_by_stack: Mutex::default() })
+        Ok(Self {
+            stored,
+            threads,
+            stacks,
+            frames,
+            full_frames: OnceLock::new(),
+            cpu_by_stack: Mutex::default(),
+        })
+    }
+
+    pub fn into_frames(self) -> Vec<Frame> {
+        self.frames
+    }
+
+    /// The frames, with their functions' full names.
+    pub(super) fn full_frames(&self) -> &[Frame] {
+        let mut names = FxHashMap::<(Text, Text), Text>::default();
+        let renamed = |frame: &Frame| {
+            let full = names
+                .entry((frame.symbol.clone(), frame.function.clone()))
+                .or_insert_with(|| full_name(frame));
+            Frame { function: full.clone(), ..frame.clone() }
+        };
+        self.full_frames.get_or_init(|| self.frames.iter().map(renamed).collect())
     }
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::library::full_name;
 use super::source::Source;
 use crate::model::{Frame, Thread};
 use crate::store::Stored;
@@ -43,9 +44,13 @@ fn is_module(wanted: &str, frame: &Frame) -> bool {
 /// `relax` and `relax()` will do for `grid::relax`.
 fn is_function(wanted: &str, frame: &Frame) -> bool {
     let scope = frame.function.strip_suffix(wanted.trim_end_matches("()"));
+    is_whole_name(wanted, frame) || scope.is_some_and(|scope| scope.is_empty() || scope.ends_with("::"))
+}
+
+fn is_whole_name(wanted: &str, frame: &Frame) -> bool {
     wanted == &*frame.symbol
         || wanted == &*frame.function
-        || scope.is_some_and(|scope| scope.is_empty() || scope.ends_with("::"))
+        || (wanted.contains(['(', '<']) && wanted == &*full_name(frame))
 }
 
 impl Filter {
@@ -86,7 +91,7 @@ impl Filter {
     /// one, and `--module` chooses among namesakes.
     pub(super) fn subjects(&self, frames: &[Frame]) -> Vec<bool> {
         let rank = |frame: &Frame| {
-            let is_exact = self.functions.iter().any(|wanted| **wanted == *frame.function);
+            let is_exact = self.functions.iter().any(|wanted| is_whole_name(wanted, frame));
             (!self.functions.is_empty() && self.keeps_function(frame))
                 .then(|| (self.keeps_module(frame), is_exact))
         };
@@ -110,7 +115,7 @@ impl Filter {
                     .map(|value| format!("No {kind} matches {value:?}.")),
             );
         };
-        let (threads, frames) = (source.threads, source.frames);
+        let (threads, frames) = (source.threads, source.short_frames());
         check("process", &self.processes, &|wanted| {
             threads.iter().any(|thread| is_task(wanted, thread.pid, &thread.process))
         });

@@ -61,7 +61,8 @@ impl Grouping {
                 | View::Io
                 | View::Files
                 | View::System
-                | View::Power,
+                | View::Power
+                | View::Quality,
                 Some(_),
             ) => {
                 bail!(

@@ -1,7 +1,8 @@
 //! Tells the program's own code, which its user can change, from the system's.
 
 use super::source::Source;
-use crate::model::{Frame, Stack, StackId, Text};
+use crate::binary::names;
+use crate::model::{Frame, Runtime, Stack, StackId, Text};
 use std::fmt;
 
 const SYSTEM_MODULES: [&str; 9] =
@@ -46,6 +47,9 @@ const NEAREST_FRAMES: usize = 8;
 
 pub fn is_system(frame: &Frame) -> bool {
     let starts_with = |text: &str, prefixes: &[&str]| prefixes.iter().any(|prefix| text.starts_with(prefix));
+    if frame.runtime != Runtime::None {
+        return frame.symbol.is_empty() || frame.file.starts_with("node:") || frame.file.starts_with('<');
+    }
     frame.kernel
         || starts_with(&frame.module, &SYSTEM_MODULES)
         || starts_with(frame.function.trim_start_matches('<'), &SYSTEM_PREFIXES)
@@ -68,6 +72,11 @@ pub struct Site<'a> {
 impl<'a> Site<'a> {
     pub fn of(source: &'a Source, stack: StackId) -> Option<Self> {
         let frames = source.frames_of(stack);
+        // Under a script that has names, its interpreter is one more library.
+        let is_scripted = frames.clone().any(|frame| frame.runtime != Runtime::None && !is_system(frame));
+        let is_system = |frame: &Frame| {
+            is_system(frame) || (is_scripted && Runtime::of_module(&frame.module) != Runtime::None)
+        };
         let depth = (frames.clone().position(|frame| !is_system(frame)))
             .or_else(|| frames.clone().position(|frame| !frame.kernel))
             .or_else(|| frames.clone().position(|frame| !is_scheduler(frame)))
@@ -105,6 +114,15 @@ pub fn kernel_locker<'a>(source: &'a Source, stack: StackId) -> Option<&'a Frame
 pub fn functions(source: &Source, stack: StackId, dull: impl Fn(&Frame) -> bool) -> Vec<Text> {
     let frames = source.frames_of(stack).skip_while(|frame| dull(frame)).map(|frame| frame.function.clone());
     frames.chain(Some(source.stack(stack)).filter(|stack| !stack.complete).map(Stack::cut_mark)).collect()
+}
+
+/// A function's name with its parameters and template arguments.
+pub fn full_name(frame: &Frame) -> Text {
+    match frame.runtime {
+        _ if frame.symbol.is_empty() => frame.function.clone(),
+        Runtime::None => names::full_name(&frame.symbol).into(),
+        _ => frame.symbol.clone(),
+    }
 }
 
 /// `solver.c:19`.

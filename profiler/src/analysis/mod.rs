@@ -17,6 +17,8 @@ mod levels;
 mod library;
 mod listing;
 mod locks;
+mod packages;
+mod quality;
 mod query;
 mod readings;
 mod source;
@@ -144,6 +146,7 @@ fn answer(each: Results, query: &Query, cancelled: &AtomicBool) -> Result<Analys
         View::Files => tables(folded(files::Files::default(), &mut run)?.finish().into()),
         View::System => tables(system::system(&folded(interference::Interference::default(), &mut run)?)),
         View::Power => tables(system::power(&folded(readings::Readings::default(), &mut run)?)),
+        View::Quality => tables(folded(quality::Quality::default(), &mut run)?.finish(limit)),
         View::Why => folded(Why::default(), &mut run).map(|why| (why.page(), Form::Why(why)))?,
     };
     page.truncate(limit);

@@ -43,6 +43,8 @@ pub enum View {
     System,
     /// Sleep states, frequencies, energy, and what wakes idle CPUs
     Power,
+    /// For each module, what is unnamed or cut short, and how to mend that
+    Quality,
     /// What each thread is doing, for `profiler why`.
     #[value(skip)]
     Why,
@@ -75,6 +77,8 @@ pub struct Query {
     pub group_by: Vec<GroupBy>,
     /// Charge inlined code to the function that it was inlined into.
     pub no_inline: bool,
+    /// Show parameters and template arguments.
+    pub full_names: bool,
     pub time: Time,
     /// Leave idle waits out of a tree.
     pub no_idle: bool,

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::levels::Levels;
 use super::units::thousands;
-use super::{Dataset, Filter, Query};
+use super::{Dataset, Filter, Query, View};
 use crate::model::{
     Activity, Entry, Frame, FrameId, InPart, LockKind, Sample, Stack, StackId, State, Thread, ThreadId, Wait,
     clip,
@@ -79,7 +79,12 @@ impl<'a> Source<'a> {
             filter,
             threads,
             stacks,
-            frames,
+            // A listing's instructions go by short names.
+            frames: if query.full_names && query.view != View::Source {
+                dataset.full_frames()
+            } else {
+                frames
+            },
             places,
             running,
             kept_stacks,
@@ -94,6 +99,11 @@ impl<'a> Source<'a> {
             visit(&rows);
             Ok(())
         })
+    }
+
+    /// The frames as filters see them, whichever names are shown.
+    pub fn short_frames(&self) -> &[Frame] {
+        &self.dataset.frames
     }
 
     pub fn span(&self) -> Range<i64> {

@@ -1,15 +1,21 @@
-//! Call frame information from `.eh_frame`: how to get from a frame to its caller.
+//! Call frame information from `.eh_frame` or `.debug_frame`: how to get from a frame to its caller.
 
 use std::cell::RefCell;
 use std::ops::Range;
 
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameOffset, EndianSlice, LittleEndian, RegisterRule,
+    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EndianSlice, LittleEndian, RegisterRule,
     UnwindContext, UnwindExpression, UnwindSection,
 };
 
+use crate::model::Ending;
+
 /// A register's DWARF number.
 pub type Register = u16;
+
+pub const FRAME_POINTER: Register = 6;
+pub const STACK_POINTER: Register = 7;
+pub const RETURN_ADDRESS: Register = 16;
 
 /// How to find a value, given a frame's registers and its canonical frame address (CFA).
 #[derive(Clone, Debug, PartialEq)]
@@ -23,16 +29,40 @@ pub enum Recipe {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Rule {
-    pub cfa: Recipe,
-    /// The caller's registers that differ from this frame's. The return address counts as one.
-    pub saved: Box<[(Register, Recipe)]>,
-    /// The caller was interrupted by a signal, rather than making a call.
-    pub is_signal_frame: bool,
+pub enum Rule {
+    Step {
+        cfa: Recipe,
+        /// The caller's registers that differ from this frame's. The return address counts as one.
+        saved: Box<[(Register, Recipe)]>,
+        /// The caller was interrupted, as by a signal, rather than making a call.
+        is_interruption: bool,
+    },
+    /// There is no caller.
+    Last(Ending),
 }
 
+impl Rule {
+    /// For a frame that a call made, and that ends this far above a register.
+    pub fn called(
+        register: Register,
+        offset: i64,
+        saved: impl IntoIterator<Item = (Register, Recipe)>,
+    ) -> Self {
+        let saved = saved.into_iter().chain([(RETURN_ADDRESS, Recipe::AtCfa(-8))]).collect();
+        Self::Step { cfa: Recipe::Register(register, offset), saved, is_interruption: false }
+    }
+
+    pub fn is_interruption(&self) -> bool {
+        matches!(self, Self::Step { is_interruption: true, .. })
+    }
+}
+
+type Bytes<'a> = EndianSlice<'a, LittleEndian>;
+
+#[derive(Default)]
 pub struct Cfi {
     bytes: Vec<u8>,
+    is_debug_frame: bool,
     bases: BaseAddresses,
     /// By address: the code that each entry covers, and the entry's offset.
     entries: Vec<(Range<u64>, usize)>,
@@ -40,22 +70,17 @@ pub struct Cfi {
 }
 
 impl Cfi {
-    /// Indexes a section that is loaded at `address`. `None` if it covers no code.
-    pub fn new(bytes: Vec<u8>, address: u64) -> Option<Self> {
-        let bases = BaseAddresses::default().set_eh_frame(address);
-        let section = EhFrame::new(&bytes, LittleEndian);
-        let mut entries = Vec::new();
-        let mut unread = section.entries(&bases);
-        while let Ok(Some(entry)) = unread.next() {
-            if let CieOrFde::Fde(partial) = entry
-                && let Ok(entry) = partial.parse(EhFrame::cie_from_offset)
-                && entry.len() > 0
-            {
-                entries.push((entry.initial_address()..entry.end_address(), entry.offset()));
-            }
-        }
-        entries.sort_unstable_by_key(|(code, _)| code.start);
-        (!entries.is_empty()).then(|| Self { bytes, bases, entries, context: RefCell::default() })
+    /// Indexes a section that is loaded at `address`.
+    pub fn eh_frame(bytes: Vec<u8>, address: u64, address_bytes: u8) -> Self {
+        let (bases, mut section) =
+            (BaseAddresses::default().set_eh_frame(address), EhFrame::new(&bytes, LittleEndian));
+        section.set_address_size(address_bytes);
+        Self { entries: index(&section, &bases), bytes, bases, ..Self::default() }
+    }
+
+    pub fn debug_frame(bytes: Vec<u8>) -> Self {
+        let entries = index(&DebugFrame::new(&bytes, LittleEndian), &BaseAddresses::default());
+        Self { entries, bytes, is_debug_frame: true, ..Self::default() }
     }
 
     fn entry(&self, address: u64) -> Option<&(Range<u64>, usize)> {
@@ -63,19 +88,25 @@ impl Cfi {
         Some(&self.entries[index]).filter(|(code, _)| code.contains(&address))
     }
 
-    /// The function around an address. This holds in stripped files too.
     pub fn function(&self, address: u64) -> Option<Range<u64>> {
         self.entry(address).map(|(code, _)| code.clone())
     }
 
     pub fn rule(&self, address: u64) -> Option<Rule> {
-        let section: EhFrame<EndianSlice<LittleEndian>> = EhFrame::new(&self.bytes, LittleEndian);
-        let offset = EhFrameOffset(self.entry(address)?.1);
-        let entry = section.fde_from_offset(&self.bases, offset, EhFrame::cie_from_offset).ok()?;
+        if self.is_debug_frame {
+            self.rule_in(&DebugFrame::new(&self.bytes, LittleEndian), address)
+        } else {
+            self.rule_in(&EhFrame::new(&self.bytes, LittleEndian), address)
+        }
+    }
+
+    fn rule_in<'a, S: UnwindSection<Bytes<'a>>>(&self, section: &S, address: u64) -> Option<Rule> {
+        let entry =
+            section.fde_from_offset(&self.bases, self.entry(address)?.1.into(), S::cie_from_offset).ok()?;
         let mut context = self.context.borrow_mut();
-        let row = entry.unwind_info_for_address(&section, &self.bases, &mut context, address).ok()?;
+        let row = entry.unwind_info_for_address(section, &self.bases, &mut context, address).ok()?;
         let bytes =
-            |expression: &UnwindExpression<usize>| Some(expression.get(&section).ok()?.0.slice().into());
+            |expression: &UnwindExpression<usize>| Some(expression.get(section).ok()?.0.slice().into());
         let cfa = match row.cfa() {
             CfaRule::RegisterAndOffset { register, offset } => Recipe::Register(register.0, *offset),
             CfaRule::Expression(expression) => Recipe::Expression(bytes(expression)?),
@@ -92,10 +123,26 @@ impl Cfi {
             };
             Some((register.0, recipe))
         });
-        Some(Rule {
-            cfa,
-            saved: saved.collect::<Option<_>>()?,
-            is_signal_frame: entry.is_signal_trampoline(),
+        let saved: Box<[_]> = saved.collect::<Option<_>>()?;
+        Some(match saved.contains(&(RETURN_ADDRESS, Recipe::Undefined)) {
+            true => Rule::Last(Ending::FirstFrame),
+            false => Rule::Step { cfa, saved, is_interruption: entry.is_signal_trampoline() },
         })
     }
+}
+
+fn index<'a, S: UnwindSection<Bytes<'a>>>(section: &S, bases: &BaseAddresses) -> Vec<(Range<u64>, usize)> {
+    let (mut entries, mut unread) = (Vec::new(), section.entries(bases));
+    while let Ok(Some(entry)) = unread.next() {
+        // The linker leaves the entries of the functions that it dropped at address 0.
+        if let CieOrFde::Fde(partial) = entry
+            && let Ok(entry) = partial.parse(S::cie_from_offset)
+            && entry.len() > 0
+            && entry.initial_address() > 0
+        {
+            entries.push((entry.initial_address()..entry.end_address(), entry.offset()));
+        }
+    }
+    entries.sort_unstable_by_key(|(code, _)| code.start);
+    entries
 }

@@ -1,23 +1,23 @@
 //! Questions about machine code.
 
 use std::ops::Range;
-use std::rc::Rc;
+use std::sync::Arc;
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl, InstructionInfoFactory, Register};
+use iced_x86::{Decoder, DecoderOptions, FlowControl, InstructionInfoFactory, Mnemonic, Register};
 use profiler_common::arch::Registers;
 
 use super::Binary;
-use super::imports::Imports;
 
 /// The longest call instruction that compilers emit.
-pub const MAX_CALL_BYTES: u64 = 8;
+const MAX_CALL_BYTES: u64 = 8;
+/// `mov rax, 15; syscall`, by which a signal's handler returns.
+pub(super) const SIGNAL_RETURN: [u8; 9] = [0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
 
 /// Whether these bytes end in a call, as those before any true return address do.
 pub fn ends_in_call(bytes: &[u8]) -> bool {
-    (0..bytes.len()).any(|start| {
+    (bytes.len().saturating_sub(MAX_CALL_BYTES as usize)..bytes.len()).any(|start| {
         let instruction = Decoder::new(64, &bytes[start..], DecoderOptions::NONE).decode();
-        start + instruction.len() == bytes.len()
-            && matches!(instruction.flow_control(), FlowControl::Call | FlowControl::IndirectCall)
+        start + instruction.len() == bytes.len() && instruction.mnemonic() == Mnemonic::Call
     })
 }
 
@@ -45,7 +45,7 @@ pub fn accesses(bytes: &[u8], registers: &Registers) -> Vec<u64> {
 /// Longer functions are not searched for their tail calls.
 const MAX_FUNCTION_BYTES: u64 = 64 << 10;
 const PAUSE: [u8; 2] = [0xf3, 0x90];
-const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
+const MAX_STUB_BYTES: u64 = 16;
 
 /// Where a call or a jump leads.
 #[derive(Clone, Debug, PartialEq)]
@@ -53,7 +53,7 @@ pub enum Destination {
     /// An address in the same file.
     Local(u64),
     /// A symbol that the dynamic loader looks up.
-    Import(Rc<str>),
+    Import(Arc<str>),
 }
 
 /// A jump out of a function.
@@ -63,27 +63,42 @@ pub struct Exit {
     pub to: Option<Destination>,
 }
 
-/// The code around an address: what a call there would be, and the bytes just after.
+/// The code around an address: room for a call that ends with it, and the byte after.
 #[derive(Clone, Copy, Default)]
-pub struct Surroundings([u8; 7]);
+pub struct Surroundings([u8; 9]);
 
 impl Surroundings {
     /// Whether the address is on a `pause` or just after one, where a spinning thread is mostly found.
     pub fn is_at_pause(&self) -> bool {
-        self.0[3..5] == PAUSE || self.0[5..] == PAUSE
+        self.0[5..7] == PAUSE || self.0[7..] == PAUSE
+    }
+
+    /// Whether the code could be read, and the address is not the last byte of a call.
+    pub fn lacks_call(&self) -> bool {
+        self.0[3] != 0xe8 && self.0 != [0; 9] && !ends_in_call(&self.0[..8])
     }
 }
 
 impl Binary {
     pub fn surroundings(&self, address: u64) -> Surroundings {
-        let bytes = self.read_at(address.saturating_sub(5)..address.saturating_add(2));
-        Surroundings(bytes.and_then(|bytes| bytes.try_into().ok()).unwrap_or_default())
+        let bytes = self.read_at(address.saturating_sub(7)..address.saturating_add(2));
+        let bytes = bytes.filter(|_| !self.headers.is_32_bit).and_then(|bytes| bytes.try_into().ok());
+        Surroundings(bytes.unwrap_or_default())
+    }
+
+    /// Whether a return address can point to this offset in the file: a call ends there, or a signal's return begins.
+    pub fn can_return_to(&self, offset: u64) -> Option<bool> {
+        let (start, end) =
+            (offset.saturating_sub(MAX_CALL_BYTES), offset.saturating_add(SIGNAL_RETURN.len() as u64));
+        let bytes = self.file.read(start..end.min(self.file.metadata.len()))?;
+        let (before, after) = bytes.split_at_checked((offset - start) as usize)?;
+        Some(ends_in_call(before) || after == SIGNAL_RETURN)
     }
 
     /// Where the call whose last byte is at `address` leads, if the code says.
     pub fn callee(&self, address: u64, code: Surroundings) -> Option<Destination> {
-        let [first, second, displacement @ .., _] = code.0;
-        let target = (address + 1).wrapping_add_signed(i32::from_le_bytes(displacement).into());
+        let [_, _, first, second, displacement @ .., _] = code.0;
+        let target = address.wrapping_add(1).wrapping_add_signed(i32::from_le_bytes(displacement).into());
         match (first, second) {
             (_, 0xe8) => self.past_stub(target),
             (0xff, 0x15) => self.imports().slot(target),
@@ -123,21 +138,28 @@ impl Binary {
         if !self.is_stub(address) {
             return Some(Destination::Local(address));
         }
-        let bytes = self.read_at(address..address.checked_add(11)?)?;
-        let rest = bytes.strip_prefix(&ENDBR64).unwrap_or(&bytes);
-        // Older linkers put a `bnd` prefix on the jump.
-        let rest = rest.strip_prefix(&[0xf2]).unwrap_or(rest).strip_prefix(&[0xff, 0x25])?;
-        let end = address + (bytes.len() - rest.len()) as u64 + 4;
-        self.imports().slot(end.wrapping_add_signed(i32::from_le_bytes(*rest.first_chunk()?).into()))
+        let bytes = self.read_at(address..address.checked_add(MAX_STUB_BYTES)?)?;
+        let mut code = Decoder::with_ip(64, &bytes, address, DecoderOptions::NONE).into_iter();
+        let jump = code.find(|instruction| instruction.flow_control() != FlowControl::Next)?;
+        jump.is_ip_rel_memory_operand().then(|| self.imports().slot(jump.ip_rel_memory_address()))?
+    }
+
+    /// The start of the stub that an address is in.
+    fn stub(&self, address: u64) -> Option<u64> {
+        let (stubs, bytes) = self.headers.stubs.iter().find(|(stubs, _)| stubs.from(address).is_some())?;
+        Some(address - (address - stubs.address) % bytes)
     }
 
     pub fn is_stub(&self, address: u64) -> bool {
-        self.stubs.iter().any(|stubs| stubs.contains(&address))
+        self.stub(address).is_some()
     }
 
-    pub(super) fn imports(&self) -> &Imports {
-        self.imports
-            .get_or_init(|| Imports::load(&self.file).filter(|_| self.is_unchanged()).unwrap_or_default())
+    /// `memcpy@plt`. Some stubs serve no one function.
+    pub(super) fn stub_name(&self, address: u64) -> Option<String> {
+        Some(match self.past_stub(self.stub(address)?).filter(|_| !self.headers.is_32_bit) {
+            Some(Destination::Import(symbol)) => format!("{symbol}@plt"),
+            _ => format!("{}@plt", self.path.file_name()?.display()),
+        })
     }
 }
 

@@ -16,7 +16,10 @@ impl Imports {
     pub fn load(file: &File) -> Option<Self> {
         let data = &ReadCache::new(file);
         let sections = FileHeader64::<LE>::parse(data).ok()?.sections(LE, data).ok()?;
-        let tables = [".got", ".got.plt"].map(|name| super::addresses(&sections, name));
+        let tables = [".got", ".got.plt"].map(|name| {
+            let (_, section) = sections.section_by_name(LE, name.as_bytes())?;
+            Some(section.sh_addr(LE)..section.sh_addr(LE).saturating_add(section.sh_size(LE)))
+        });
         let symbols = sections.symbols(LE, data, elf::SHT_DYNSYM).ok()?;
         // One read for all the names, rather than one each.
         let names = sections

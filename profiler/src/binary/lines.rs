@@ -1,12 +1,13 @@
-//! Source lines and inlined functions, from DWARF.
+//! Source lines and inlined functions, from DWARF or Go's table.
 
-use std::path::PathBuf;
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
-use blazesym::symbolize::source::{Elf, Source};
-use blazesym::symbolize::{CodeInfo, Input, Symbolized, Symbolizer};
+use addr2line::Loader;
 
 use super::Binary;
-use crate::kernel::proc::path_of;
+use crate::kernel::held::path_of;
 
 /// A function, and the place in it where it runs or makes a call.
 pub struct SourceFrame {
@@ -15,59 +16,69 @@ pub struct SourceFrame {
     pub line: u32,
 }
 
-impl SourceFrame {
-    fn new(symbol: &str, place: Option<&CodeInfo>) -> Self {
-        let file = place.map(|place| place.to_path().to_string_lossy().into_owned()).unwrap_or_default();
-        Self { symbol: symbol.to_owned(), file, line: place.and_then(|place| place.line).unwrap_or(0) }
-    }
-}
-
 impl Binary {
-    /// For each address, its function and then those inlined into it, outermost first. Empty without DWARF.
+    /// For each address, its function and then those inlined into it, outermost first.
     pub fn source_frames(&self, addresses: &[u64]) -> Vec<Vec<SourceFrame>> {
-        let Some(path) = self.dwarf_path() else { return Vec::new() };
-        let mut symbolizer = self.symbolizer.borrow_mut();
-        let symbolizer = symbolizer.get_or_insert_with(|| {
-            Symbolizer::builder().enable_demangling(false).enable_auto_reload(false).build()
-        });
-        let found = symbolizer.symbolize(&Source::Elf(Elf::new(path)), Input::VirtOffset(addresses));
-        let frames = |found: &Symbolized| {
-            // With no line, the name came from a symbol table, which `Symbols::find` reads more strictly.
-            let Some(function) = found.as_sym().filter(|function| function.code_info.is_some()) else {
-                return Vec::new();
-            };
-            let inlined =
-                function.inlined.iter().map(|call| SourceFrame::new(&call.name, call.code_info.as_ref()));
-            let outer = SourceFrame::new(&function.name, function.code_info.as_deref());
-            let mut frames: Vec<SourceFrame> = [outer].into_iter().chain(inlined).collect();
-            // glibc's functions often show as inlined into an alias of themselves.
-            if let [outer, inner, ..] = &frames[..]
-                && outer.symbol.strip_prefix("__GI_") == Some(&inner.symbol)
-            {
-                frames.remove(0);
-            }
-            frames
-        };
-        found.inspect_err(|error| log::debug!("no lines: {error:#}")).iter().flatten().map(frames).collect()
+        self.dwarf_frames(addresses.to_vec()).unwrap_or_else(|| {
+            let go = self.go();
+            addresses.iter().map(|&address| Vec::from_iter(go.source(address))).collect()
+        })
+    }
+
+    fn dwarf_frames(&self, addresses: Vec<u64>) -> Option<Vec<Vec<SourceFrame>>> {
+        let held = self.file_with(|headers| headers.has_dwarf).filter(|_| !addresses.is_empty())?;
+        let shared = self.debug.shared.as_ref().and_then(|shared| shared.file.key()?.locate().ok());
+        let (known, path) = (self.dwarf.take(), held.path.clone());
+        let (dwarf, frames) = held.with(move |file| {
+            let load = || Loader::new_with_sup(beside_package(file, &path), shared.as_ref().map(path_of));
+            let dwarf =
+                known.or_else(|| load().inspect_err(|error| log::debug!("no lines: {error}")).ok())?;
+            let frames =
+                addresses.iter().map(|&address| frames_at(&dwarf, address).unwrap_or_default()).collect();
+            Some((dwarf, frames))
+        })?;
+        self.dwarf.replace(Some(dwarf));
+        Some(frames)
     }
 
     /// Frees the debug data, which can be far larger than all else that is kept of a file.
     pub fn forget_lines(&self) {
-        self.symbolizer.take();
+        self.dwarf.take();
     }
+}
 
-    /// The file itself, or the one that a debug package installs for its build id.
-    fn dwarf_path(&self) -> Option<PathBuf> {
-        if self.has_dwarf {
-            return self.is_unchanged().then(|| path_of(&self.file));
-        }
-        let id = self.build_id_text();
-        let (folder, name) = id.split_at_checked(2)?;
-        Some(PathBuf::from(format!("/usr/lib/debug/.build-id/{folder}/{name}.debug")))
-            .filter(|path| path.is_file())
-    }
+/// A package of split debug data is found by the name of its program. Otherwise no name is trusted.
+fn beside_package(file: &File, path: &Path) -> PathBuf {
+    let identity = |metadata: std::fs::Metadata| (metadata.dev(), metadata.ino());
+    let is_there = || path.metadata().map(identity).ok() == file.metadata().map(identity).ok();
+    if path.with_added_extension("dwp").is_file() && is_there() { path.to_owned() } else { path_of(file) }
+}
 
-    pub fn build_id_text(&self) -> String {
-        self.build_id.iter().flatten().map(|byte| format!("{byte:02x}")).collect()
+fn frames_at(dwarf: &Loader, address: u64) -> Option<Vec<SourceFrame>> {
+    let (mut found, mut frames) = (dwarf.find_frames(address).ok()?, Vec::new());
+    while let Some(addr2line::Frame { function, location, .. }) = found.next().ok()? {
+        let symbol =
+            function.and_then(|function| Some(function.raw_name().ok()?.into_owned())).unwrap_or_default();
+        let (file, line) = location.map(|location| (location.file, location.line)).unwrap_or_default();
+        frames.push(SourceFrame {
+            symbol,
+            file: file.unwrap_or_default().to_owned(),
+            line: line.unwrap_or(0),
+        });
     }
+    frames.reverse();
+    // With no line, nothing shows that the address is in the function. An inlined one is nothing without its name.
+    let nameless = frames.iter().skip(1).position(|frame| frame.symbol.is_empty());
+    frames.truncate(if frames.iter().all(|frame| frame.file.is_empty()) {
+        0
+    } else {
+        nameless.map_or(usize::MAX, |depth| depth + 1)
+    });
+    // glibc's functions often show as inlined into an alias of themselves.
+    if let [outer, inner, ..] = &frames[..]
+        && outer.symbol.strip_prefix("__GI_") == Some(&inner.symbol)
+    {
+        frames.remove(0);
+    }
+    Some(frames)
 }

@@ -31,6 +31,12 @@ impl Heat {
         let user = stack.iter().filter(|id| !frames[id.index()].kernel && !frames[id.index()].inlined);
         user.zip(HEAT_BY_DEPTH).for_each(|(id, heat)| self.0[id.index()] += heat);
     }
+
+    /// A test of whether some frames together are warm enough to hold a function that is kept.
+    pub fn is_warm(&self) -> impl Fn(&[FrameId]) -> bool {
+        let all: u64 = self.0.iter().sum();
+        move |ids| ids.iter().filter_map(|id| self.0.get(id.index())).sum::<u64>() * WARM_PARTS >= all
+    }
 }
 
 pub struct Function<'a> {
@@ -66,19 +72,22 @@ pub fn hottest<'a>(heat: &Heat, frames: impl Iterator<Item = (&'a Binary, &'a Fr
 impl Binary {
     /// The addresses of the function at an address, unless it is too long to list.
     pub fn function_around(&self, address: u64) -> Option<Range<u64>> {
-        let extent = self.symbols().extent(address).or_else(|| self.cfi()?.function(address));
+        let extent = self.symbols().extent(address).or_else(|| self.function(address));
         extent.filter(|extent| extent.end.saturating_sub(extent.start) <= MAX_FUNCTION_BYTES)
     }
 
     /// `frame` is any that lies in the function.
     pub fn instructions(&self, frame: &Frame, extent: Range<u64>) -> Vec<Instruction> {
         let bytes = self.read_at(extent.clone()).unwrap_or_default();
-        let decoded: Vec<_> =
-            Decoder::with_ip(64, &bytes, extent.start, DecoderOptions::NONE).into_iter().collect();
-        let addresses: Vec<u64> = decoded.iter().map(iced_x86::Instruction::ip).collect();
-        let (mut sources, mut formatter) = (self.source_frames(&addresses).into_iter(), formatter());
-        let (mut names, mut files) =
-            (FxHashMap::<String, Text>::default(), FxHashMap::<String, Text>::default());
+        let decoded: Vec<_> = Decoder::with_ip(
+            if self.headers.is_32_bit { 32 } else { 64 },
+            &bytes,
+            extent.start,
+            DecoderOptions::NONE,
+        )
+        .into_iter()
+        .collect();
+        let mut formatter = formatter();
         let row = |instruction: &iced_x86::Instruction| {
             let mut text = String::new();
             match self.destination_name(instruction, &extent) {
@@ -88,7 +97,7 @@ impl Binary {
                 }
                 None => formatter.format(instruction, &mut text),
             }
-            let mut row = Instruction {
+            Instruction {
                 offset: instruction.ip() as i64,
                 start: extent.start as i64,
                 path: frame.path.clone(),
@@ -96,8 +105,20 @@ impl Binary {
                 bytes: instruction.len() as i32,
                 text: text.into(),
                 ..Instruction::default()
-            };
-            for source in sources.next().into_iter().flatten().rev() {
+            }
+        };
+        let mut rows: Vec<Instruction> = decoded.iter().map(row).collect();
+        self.add_sources(rows.iter_mut().collect());
+        rows
+    }
+
+    /// Gives instructions their functions and lines.
+    pub fn add_sources(&self, rows: Vec<&mut Instruction>) {
+        let addresses: Vec<u64> = rows.iter().map(|row| row.offset as u64).collect();
+        let (mut names, mut files) =
+            (FxHashMap::<String, Text>::default(), FxHashMap::<String, Text>::default());
+        for (row, sources) in rows.into_iter().zip(self.source_frames(&addresses)) {
+            for source in sources.into_iter().rev() {
                 let name =
                     names.entry(source.symbol).or_insert_with_key(|symbol| function_name(symbol).into());
                 row.functions.push(name.clone());
@@ -105,9 +126,7 @@ impl Binary {
                     .push(files.entry(source.file).or_insert_with_key(|file| file.as_str().into()).clone());
                 row.lines.push(source.line as i32);
             }
-            row
-        };
-        decoded.iter().map(row).collect()
+        }
     }
 
     /// The function that an instruction calls, or leaves its own for.
@@ -125,7 +144,7 @@ impl Binary {
             _ => None,
         };
         match destination? {
-            Destination::Local(address) => self.symbols().find(address).map(function_name),
+            Destination::Local(address) => self.symbol(address).as_deref().map(function_name),
             Destination::Import(symbol) => Some(function_name(&symbol)),
         }
     }

@@ -1,181 +1,255 @@
 //! One ELF file: its identity, unwind data, symbols and source lines. Its contents are not trusted.
 
+pub mod catalogue;
 pub mod cfi;
 pub mod code;
+mod debug_files;
+mod go;
+mod headers;
 mod imports;
+mod inference;
 mod lines;
 pub mod listing;
 pub mod names;
+pub mod perf_map;
 pub mod sources;
 mod symbols;
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::RefCell;
 use std::fs::File;
 use std::ops::Range;
-use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
-use object::elf::{self, FileHeader64};
-use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable};
-use object::{LittleEndian as LE, ReadCache, ReadRef};
+use object::read::elf::ElfFile64;
+use object::{LittleEndian as LE, Object, ObjectSection, ReadCache};
 
-use self::cfi::Cfi;
+use self::cfi::{Cfi, Rule};
+use self::debug_files::DebugFiles;
+pub use self::debug_files::Search;
+use self::go::GoTable;
+pub use self::headers::{Headers, hex};
 use self::imports::Imports;
 pub use self::lines::SourceFrame;
 use self::symbols::Symbols;
-use crate::model::Frame;
+use crate::kernel::held::Held;
+use crate::kernel::identity::Identity;
+use crate::kernel::patience;
+use crate::model::{Access, Frame, ModuleFile, Text};
 
-/// A loaded range of the file.
-struct Segment {
-    offsets: Range<u64>,
-    address: u64,
-    is_code: bool,
+/// A table that is read when it is first needed, and can be freed again.
+struct Lazy<T>(RefCell<Option<Rc<T>>>);
+
+impl<T> Default for Lazy<T> {
+    fn default() -> Self {
+        Self(RefCell::new(None))
+    }
+}
+
+impl<T: Default> Lazy<T> {
+    fn get(&self, load: impl FnOnce() -> Option<T>) -> Rc<T> {
+        self.0.borrow_mut().get_or_insert_with(|| Rc::new(load().unwrap_or_default())).clone()
+    }
+}
+
+#[derive(Default)]
+struct Tables {
+    eh_frame: Lazy<Cfi>,
+    debug_frame: Lazy<Cfi>,
+    go: Lazy<GoTable>,
+    symbols: Lazy<Symbols>,
+    imports: Lazy<Imports>,
 }
 
 pub struct Binary {
-    file: File,
-    /// The size and modification time when it was opened.
-    stamp: (u64, i64, i64),
-    pub inode: u64,
-    pub build_id: Option<Box<[u8]>>,
-    segments: Vec<Segment>,
-    /// The address just past its last variable.
-    pub end: u64,
-    eh_frame: Option<Segment>,
-    /// The sections of the procedure linkage table.
-    stubs: Vec<Range<u64>>,
-    has_dwarf: bool,
-    cfi: OnceCell<Option<Cfi>>,
-    symbols: OnceCell<Symbols>,
-    imports: OnceCell<Imports>,
-    /// Holds the debug data that has been parsed.
-    symbolizer: RefCell<Option<blazesym::symbolize::Symbolizer>>,
-}
-
-fn stamp(file: &File) -> Option<(u64, i64, i64)> {
-    file.metadata().ok().map(|metadata| (metadata.len(), metadata.mtime(), metadata.mtime_nsec()))
-}
-
-/// Where a section is loaded.
-fn addresses<'a>(
-    sections: &SectionTable<'a, FileHeader64<LE>, impl ReadRef<'a>>,
-    name: &str,
-) -> Option<Range<u64>> {
-    let (_, section) = sections.section_by_name(LE, name.as_bytes())?;
-    Some(section.sh_addr(LE)..section.sh_addr(LE).saturating_add(section.sh_size(LE)))
+    pub file: Held,
+    /// As the process that mapped it knew it.
+    path: PathBuf,
+    pub headers: Headers,
+    debug: DebugFiles,
+    tables: RefCell<Tables>,
+    /// The debug data that has been parsed.
+    dwarf: RefCell<Option<addr2line::Loader>>,
 }
 
 impl Binary {
-    /// Reads only the headers. `None` for anything but 64-bit ELF.
-    pub fn open(file: File) -> Option<Self> {
-        let data = &ReadCache::new(&file);
-        let header = FileHeader64::<LE>::parse(data).ok()?;
-        let (mut segments, mut build_id, mut end) = (Vec::new(), None, 0);
-        for segment in header.program_headers(LE, data).ok()? {
-            if segment.p_type(LE) == elf::PT_LOAD {
-                let (start, length) = segment.file_range(LE);
-                end = segment.p_vaddr(LE).saturating_add(segment.p_memsz(LE)).max(end);
-                segments.push(Segment {
-                    offsets: start..start.checked_add(length)?,
-                    address: segment.p_vaddr(LE),
-                    is_code: segment.p_flags(LE) & elf::PF_X != 0,
-                });
-            }
-            for note in segment.notes(LE, data).ok().flatten().into_iter().flatten().map_while(Result::ok) {
-                if note.name() == elf::ELF_NOTE_GNU && note.n_type(LE) == elf::NT_GNU_BUILD_ID {
-                    build_id = Some(note.desc().into());
-                }
-            }
+    /// The first of these places that has an ELF file which `fits`. Only its headers are read.
+    /// `path` is the one that its process knew.
+    pub fn open(
+        path: &Path,
+        places: Vec<PathBuf>,
+        reader: impl Fn() -> Option<Identity> + Send + 'static,
+        fits: impl Fn(&Held, &Headers) -> bool + Send + 'static,
+    ) -> Result<Self, Access> {
+        let open = move || {
+            let mut opened = places.iter().filter_map(|place| Held::open(place, &reader, Headers::read));
+            opened.find(|(file, headers)| fits(file, headers))
+        };
+        let (mut file, headers) = patience::on_file(path, open)?.ok_or(Access::Unreadable)?;
+        let (debug, tables, dwarf) = Default::default();
+        // A link in `/proc` means nothing once its process has gone.
+        if file.path.starts_with("/proc") {
+            file.path = path.to_owned();
         }
-        let sections = header.sections(LE, data).unwrap_or_default();
-        let eh_frame = sections.section_by_name(LE, b".eh_frame").and_then(|(_, section)| {
-            let (start, length) = section.file_range(LE)?;
-            Some(Segment {
-                offsets: start..start.checked_add(length)?,
-                address: section.sh_addr(LE),
-                is_code: false,
-            })
-        });
-        let stubs =
-            [".plt", ".plt.sec", ".plt.got"].iter().filter_map(|name| addresses(&sections, name)).collect();
-        let has_dwarf = sections.section_by_name(LE, b".debug_info").is_some();
-        let (stamp, inode) = (stamp(&file)?, file.metadata().ok()?.ino());
-        Some(Self {
-            file,
-            stamp,
-            inode,
-            build_id,
-            segments,
-            end,
-            eh_frame,
-            stubs,
-            has_dwarf,
-            cfi: OnceCell::new(),
-            symbols: OnceCell::new(),
-            imports: OnceCell::new(),
-            symbolizer: RefCell::default(),
-        })
+        Ok(Self { file, path: path.to_owned(), headers, debug, tables, dwarf })
     }
 
-    /// The file of a frame: at its old path, or under one of `directories`. With no build id to go by,
-    /// it must be older than the recording.
-    pub fn find(frame: &Frame, directories: &[PathBuf], start_unix_ns: i64) -> Option<Self> {
-        let files = sources::candidates(&frame.path, directories).filter_map(|path| sources::open(&path));
-        files.filter_map(Self::open).find(|binary| {
-            *binary.build_id_text() == *frame.build_id
-                && (binary.build_id.is_some() || binary.modified_unix_ns() <= start_unix_ns)
-        })
+    /// Adds its separate debug files.
+    pub fn search(&mut self, search: &Search) {
+        let path = if search.process.is_some() { &self.path } else { &self.file.path };
+        self.debug = search.run(path, &self.headers);
+        if self.debug.own.is_none() && *path != self.path {
+            self.debug = search.run(&self.path, &self.headers);
+        }
+    }
+
+    /// The file of a frame, or failing that its debug file: where the search leads, or at its old path.
+    /// With no build id to go by, it must be older than the recording.
+    pub fn find(frame: &Frame, search: &Search, start_unix_ns: i64) -> Option<Self> {
+        let path = Path::new(&*frame.path);
+        let open = |places: Vec<PathBuf>, needs_code: bool| {
+            let id = frame.build_id.clone();
+            let fits = move |file: &Held, headers: &Headers| {
+                *hex(headers.build_id.as_deref().unwrap_or_default()) == *id
+                    && (headers.has_code() || !needs_code)
+                    && (!id.is_empty() || modified_unix_ns(file) <= start_unix_ns)
+            };
+            Self::open(path, places, || None, fits).ok()
+        };
+        let mut binary = open(sources::candidates(&frame.path, &search.directories).collect(), true)
+            .or_else(|| {
+                let files = search.catalogue?(if frame.build_id.is_empty() {
+                    &frame.module
+                } else {
+                    &frame.build_id
+                });
+                open(files.clone(), true).or_else(|| open(files, false))
+            })?;
+        binary.search(search);
+        Some(binary)
+    }
+
+    pub fn build_id(&self) -> Text {
+        hex(self.headers.build_id.as_deref().unwrap_or_default()).into()
     }
 
     pub fn modified_unix_ns(&self) -> i64 {
-        sources::unix_ns(self.stamp.1, self.stamp.2)
+        modified_unix_ns(&self.file)
     }
 
-    /// False once the file has been written to: what is read from it then belongs to another program.
-    pub fn is_unchanged(&self) -> bool {
-        stamp(&self.file) == Some(self.stamp)
+    /// Its row in `modules`.
+    pub fn describe(&self, path: &Text) -> ModuleFile {
+        let text =
+            |path: Option<&PathBuf>| path.map(|path| path.to_string_lossy().into()).unwrap_or_default();
+        ModuleFile {
+            modified_unix_ns: self.modified_unix_ns(),
+            path: path.clone(),
+            build_id: self.build_id(),
+            access: self.file.access(),
+            debug_file: text(self.debug.own.as_ref().map(|own| &own.name)),
+            refused_file: text(self.debug.refused.as_ref()),
+        }
+    }
+
+    /// Frees all that can be read again.
+    pub fn forget_tables(&self) {
+        self.tables.take();
+        self.file.forget_blocks();
     }
 
     /// The address that the linker gave to this offset in the file.
     pub fn address_of(&self, offset: u64) -> Option<u64> {
-        let segment = self.segments.iter().find(|segment| segment.offsets.contains(&offset))?;
+        let (segment, _) =
+            self.headers.segments.iter().find(|(segment, _)| segment.offsets.contains(&offset))?;
         segment.address.checked_add(offset - segment.offsets.start)
     }
 
-    /// The same for the start of an executable mapping, which can lie in the page before its segment.
-    pub fn code_address(&self, offset: u64) -> Option<u64> {
-        let segment = self.segments.iter().find(|segment| segment.is_code && segment.offsets.end > offset)?;
-        Some(segment.address.wrapping_add(offset).wrapping_sub(segment.offsets.start))
+    /// The symbol of the variable that lies this far above the start of an executable mapping.
+    pub fn variable(&self, mapping_offset: u64, distance: u64) -> Option<String> {
+        // The mapping can start in the page before its segment.
+        let mut segments = self.headers.segments.iter();
+        let (code, _) =
+            segments.find(|(segment, is_code)| *is_code && segment.offsets.end > mapping_offset)?;
+        let address =
+            code.address.wrapping_add(mapping_offset).wrapping_sub(code.offsets.start).wrapping_add(distance);
+        (address < self.headers.end).then(|| self.symbols().find(address).map(str::to_owned))?
     }
 
-    /// The bytes that are loaded at these addresses.
+    /// The bytes that are loaded at these addresses, as far as their segment goes.
     pub fn read_at(&self, addresses: Range<u64>) -> Option<Vec<u8>> {
-        let offset_in = |segment: &Segment| {
-            let start = segment.offsets.start.checked_add(addresses.start.checked_sub(segment.address)?)?;
-            Some(start).filter(|start| segment.offsets.contains(start))
-        };
-        let start = self.segments.iter().find_map(offset_in)?;
-        self.read(start..start.checked_add(addresses.end.checked_sub(addresses.start)?)?)
+        let Range { start, end } = self.headers.loaded_from(addresses.start)?.offsets;
+        self.file.read(start..start.checked_add(addresses.end.checked_sub(addresses.start)?)?.min(end))
     }
 
-    pub fn read(&self, offsets: Range<u64>) -> Option<Vec<u8>> {
-        if offsets.end > self.stamp.0 || !self.is_unchanged() {
+    /// The file itself or its debug file, whichever has something.
+    fn file_with(&self, has: fn(&Headers) -> bool) -> Option<&Held> {
+        let debug = self.debug.own.iter().map(|own| (&own.file, &own.headers));
+        [(&self.file, &self.headers)]
+            .into_iter()
+            .chain(debug)
+            .find(|(_, headers)| has(headers))
+            .map(|(file, _)| file)
+    }
+
+    fn eh_frame(&self) -> Rc<Cfi> {
+        self.tables.borrow().eh_frame.get(|| {
+            let piece = self.headers.eh_frame.as_ref()?;
+            let bytes = self.file.read(piece.offsets.clone())?;
+            Some(Cfi::eh_frame(bytes, piece.address, if self.headers.is_32_bit { 4 } else { 8 }))
+        })
+    }
+
+    fn debug_frame(&self) -> Rc<Cfi> {
+        let read = |file: &File| {
+            let data = &ReadCache::new(file);
+            let bytes =
+                ElfFile64::<LE, _>::parse(data).ok()?.section_by_name(".debug_frame")?.uncompressed_data();
+            Some(Cfi::debug_frame(bytes.ok()?.into_owned()))
+        };
+        self.tables.borrow().debug_frame.get(|| self.file_with(|headers| headers.has_debug_frame)?.with(read))
+    }
+
+    fn go(&self) -> Rc<GoTable> {
+        self.tables.borrow().go.get(|| {
+            let bytes = self.file.read(self.headers.go_table.as_ref()?.offsets.clone())?;
+            GoTable::new(bytes, self.headers.text.as_ref()?.address)
+        })
+    }
+
+    pub fn symbols(&self) -> Rc<Symbols> {
+        let file = self.file_with(|headers| headers.has_symbol_table).unwrap_or(&self.file);
+        self.tables.borrow().symbols.get(|| file.with(|file| Some(Symbols::load(file))))
+    }
+
+    fn imports(&self) -> Rc<Imports> {
+        self.tables.borrow().imports.get(|| self.file.with(Imports::load))
+    }
+
+    /// The name of the function at an address. Never that of a mere neighbour.
+    pub fn symbol(&self, address: u64) -> Option<String> {
+        let named = self.symbols().find(address).map(str::to_owned);
+        named.or_else(|| self.go().name(address)).or_else(|| self.stub_name(address))
+    }
+
+    /// The function around an address, by unwind data. This holds in stripped files too.
+    pub fn function(&self, address: u64) -> Option<Range<u64>> {
+        (self.eh_frame().function(address).or_else(|| self.go().function(address)))
+            .or_else(|| self.debug_frame().function(address))
+    }
+
+    /// How to find the caller of the code at an address, if the file says.
+    pub fn rule(&self, address: u64) -> Option<Rule> {
+        if self.headers.is_32_bit {
             return None;
         }
-        let mut bytes = vec![0; offsets.end.checked_sub(offsets.start)? as usize];
-        self.file.read_exact_at(&mut bytes, offsets.start).ok().map(|()| bytes)
+        self.eh_frame()
+            .rule(address)
+            .or_else(|| self.go().rule(address))
+            .or_else(|| self.debug_frame().rule(address))
     }
+}
 
-    pub fn cfi(&self) -> Option<&Cfi> {
-        let load = || {
-            let section = self.eh_frame.as_ref()?;
-            Cfi::new(self.read(section.offsets.clone())?, section.address)
-        };
-        self.cfi.get_or_init(load).as_ref()
-    }
-
-    pub fn symbols(&self) -> &Symbols {
-        self.symbols
-            .get_or_init(|| if self.is_unchanged() { Symbols::load(&self.file) } else { Symbols::default() })
-    }
+fn modified_unix_ns(file: &Held) -> i64 {
+    sources::unix_ns(file.metadata.mtime(), file.metadata.mtime_nsec())
 }

@@ -1,8 +1,7 @@
 //! The files that debug data names: where they may be now, and whether they are what they were.
 
-use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
@@ -10,13 +9,14 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashSet;
 
 use super::Binary;
+use crate::kernel::held;
 use crate::model::{SourceFile, Text};
 
 const MAX_SOURCE_BYTES: u64 = 32 << 20;
 /// Sources can be on a slow or a dead mount. Those not read by then have no hash.
 const PATIENCE: Duration = Duration::from_secs(1);
 
-pub(super) fn unix_ns(seconds: i64, nanoseconds: i64) -> i64 {
+pub fn unix_ns(seconds: i64, nanoseconds: i64) -> i64 {
     seconds.saturating_mul(1_000_000_000).saturating_add(nanoseconds)
 }
 
@@ -30,13 +30,6 @@ pub fn candidates(path: &str, directories: &[PathBuf]) -> impl Iterator<Item = P
     moved.into_iter().chain([path.into()])
 }
 
-/// Only a regular file, so that a device or a FIFO in its place does no harm.
-pub(super) fn open(path: &Path) -> Option<File> {
-    let file =
-        path.is_file().then(|| File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path));
-    file?.ok().filter(|file| file.metadata().is_ok_and(|metadata| metadata.is_file()))
-}
-
 pub struct Contents {
     pub bytes: Vec<u8>,
     pub modified_unix_ns: i64,
@@ -44,7 +37,7 @@ pub struct Contents {
 }
 
 pub fn read(path: &Path) -> Option<Contents> {
-    let (file, mut bytes) = (open(path)?, Vec::new());
+    let (file, mut bytes) = (held::open_regular(&held::locate(path).ok()?).ok()?, Vec::new());
     let metadata = file.metadata().ok().filter(|metadata| metadata.len() <= MAX_SOURCE_BYTES)?;
     file.take(metadata.len()).read_to_end(&mut bytes).ok()?;
     let hash = format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&bytes)).into();

@@ -7,7 +7,7 @@ use std::ops::{ControlFlow, Range};
 use blazesym::inspect::Inspector;
 use blazesym::inspect::source::{Elf, Source};
 
-use crate::kernel::proc::path_of;
+use crate::kernel::held::path_of;
 
 #[derive(Default)]
 pub struct Symbols {

@@ -3,6 +3,7 @@
 mod doctor;
 mod record;
 mod report;
+mod resolve;
 mod shared;
 mod top;
 mod values;
@@ -28,6 +29,8 @@ enum Command {
     Report(report::Arguments),
     /// What is this process waiting for right now, and who holds it?
     Why(why::Arguments),
+    /// Add names and source lines to a result, from files that its recording did not have
+    Resolve(resolve::Arguments),
     /// Check what this machine supports, and how to mend what it lacks
     Doctor,
     /// The privileged half of `record`
@@ -46,6 +49,7 @@ pub fn main() -> ExitCode {
         Command::View(arguments) => view::run(arguments),
         Command::Report(arguments) => report::run(arguments),
         Command::Why(arguments) => why::run(arguments),
+        Command::Resolve(arguments) => resolve::run(arguments),
         Command::Doctor => doctor::run(),
         Command::Collector { socket, leave_parent } => {
             crate::record::collector::run(&socket, leave_parent).map(|()| ExitCode::SUCCESS)

@@ -55,7 +55,13 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let screenful = match view {
         View::TopDown | View::BottomUp => 50,
         View::Waits if group_by.is_empty() => 10,
-        View::Io | View::Files | View::Locks | View::Holders | View::WaitGraph | View::Concurrency => 10,
+        View::Io
+        | View::Files
+        | View::Locks
+        | View::Holders
+        | View::WaitGraph
+        | View::Concurrency
+        | View::Quality => 10,
         _ => 25,
     };
     let limit = limit.or((format == Format::Text).then_some(screenful)).filter(|&limit| limit > 0);

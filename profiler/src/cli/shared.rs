@@ -45,6 +45,9 @@ pub struct ReadingArguments {
     /// Charge inlined code to the function that it was inlined into
     #[arg(long)]
     no_inline: bool,
+    /// Show functions with their parameters and template arguments
+    #[arg(long)]
+    full_names: bool,
     /// The number of busy CPUs that counts as ideal [default: as many as the target could use]
     #[arg(long, value_name = "CPUS", value_parser = value_parser!(u32).range(1..=1 << 16))]
     target_cpus: Option<u32>,
@@ -67,6 +70,7 @@ impl ReadingArguments {
         Ok(Query {
             filter,
             no_inline: self.no_inline,
+            full_names: self.full_names,
             target_cpus: self.target_cpus.map(|cpus| cpus as usize),
             bands: self.bands,
             source_directories: self.source_dir,

@@ -60,7 +60,7 @@ pub fn parse(mut output: &[u8]) -> (Vec<(u64, Event)>, Tally) {
         let read_ns = clock::now_ns();
         // With no bytes, a stack still has its kernel frames and its leaf.
         let stack = |&(_, capture): &(_, Capture)| {
-            Box::new(RawStack { capture, bytes: stacks.next().unwrap_or_default() })
+            Box::new(RawStack { capture, bytes: stacks.next().unwrap_or_default(), pages: Vec::new() })
         };
         events.extend(batch.iter().map(stack).map(|stack| (read_ns, Event::Sleeper(stack))));
     }

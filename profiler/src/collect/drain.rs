@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -11,23 +10,19 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::eventfd::EventFd;
-use profiler_common::wire::{Capture, Header, ONE_PERIOD, Report, Run, kind};
 use tokio::sync::Notify;
 
-use super::event::{Batch, Event, RawStack, take};
+use super::decode::{Decoder, Events};
+use super::event::{Batch, Event};
 use super::pace::Pace;
 use super::probes::Outputs;
-use crate::kernel::perf::{Notice, Timer};
+use crate::kernel::perf::Timer;
 use crate::kernel::{clock, cpus};
 use crate::model::Loss;
 
 /// How long records may sit in a ring that is not filling up.
 const LINGER_MS: u16 = 50;
 const CPU_CHECK_EVERY: Duration = Duration::from_secs(1);
-/// Stacks that would take the backlog past this are dropped, and counted.
-const MAX_BACKLOG_BYTES: usize = 256 << 20;
-
-type Events = Vec<(u64, Event)>;
 
 pub struct Drain {
     inbox: Option<Sender<Events>>,
@@ -65,13 +60,7 @@ impl Drain {
             started,
             retune_at: started + lasts,
             check_cpus_at: started + CPU_CHECK_EVERY,
-            decoder: Decoder {
-                period_ns,
-                moved,
-                events: Vec::new(),
-                bytes: 0,
-                backlog_bytes: Arc::default(),
-            },
+            decoder: Decoder::new(period_ns, moved),
             alarms,
         };
         thread::Builder::new()
@@ -170,86 +159,6 @@ impl Worker {
                     self.decoder.events.push((clock::now_ns(), Event::Lost(Loss::CpuRestarts, 1)));
                 }
             }
-        }
-    }
-}
-
-/// Turns records into events.
-struct Decoder {
-    period_ns: u64,
-    moved: Arc<Notify>,
-    events: Events,
-    /// Stack bytes that have been copied since the last batch.
-    bytes: usize,
-    backlog_bytes: Arc<AtomicUsize>,
-}
-
-impl Decoder {
-    /// Returns the record's time.
-    fn record(&mut self, mut bytes: &[u8]) -> Option<u64> {
-        let whole = bytes;
-        let Header { kind, time_ns, .. } = take(&mut bytes)?;
-        let event = match kind {
-            kind::SAMPLE => self.stack(whole, Loss::Samples, |stack, period_ns| Event::Sample {
-                weight_ns: period_ns * stack.capture.occasion.periods / ONE_PERIOD,
-                stack,
-            })?,
-            kind::WAIT => self.stack(whole, Loss::Waits, |stack, _| Event::Wait(stack))?,
-            kind::WAKE => self.stack(whole, Loss::Wakers, |stack, _| Event::Wake(stack))?,
-            kind::CONTENTION => self.stack(whole, Loss::Contentions, |stack, _| Event::Contention(stack))?,
-            kind::RUN => {
-                take(&mut { whole }).map(|Run { thread, start_ns, .. }| Event::Run { thread, start_ns })?
-            }
-            kind::SUBMISSION => self.stack(whole, Loss::Sightings, |stack, _| Event::Submission(stack))?,
-            kind::TICK | kind::OCCUPANT | kind::STRANGER | kind::IDLE_END => {
-                Event::Sighting(Box::new(take(&mut { whole })?), self.period_ns)
-            }
-            kind::FILE => Event::File(Box::new(take(&mut { whole })?)),
-            kind::SLOW_REQUEST => Event::SlowRequest(Box::new(take(&mut { whole })?)),
-            kind::MOVED => {
-                self.moved.notify_one();
-                return Some(time_ns);
-            }
-            _ => Event::Report { kind, report: Box::new(take::<Report>(&mut bytes)?) },
-        };
-        self.events.push((time_ns, event));
-        Some(time_ns)
-    }
-
-    fn stack(
-        &mut self,
-        mut bytes: &[u8],
-        loss: Loss,
-        event: fn(Box<RawStack>, u64) -> Event,
-    ) -> Option<Event> {
-        if self.backlog_bytes.load(Ordering::Relaxed) > MAX_BACKLOG_BYTES {
-            return Some(Event::Lost(loss, 1));
-        }
-        let capture: Capture = take(&mut bytes)?;
-        let bytes = bytes.get(..capture.stack_bytes as usize)?.to_vec();
-        self.bytes += size_of::<Capture>() + bytes.len();
-        Some(event(Box::new(RawStack { capture, bytes }), self.period_ns))
-    }
-
-    fn notice(&mut self, time_ns: u64, notice: Notice) {
-        let event = match notice {
-            Notice::Mapped { pid, mapping } => Event::Mapped { pid, mapping: Box::new(mapping) },
-            Notice::Exec { pid } => Event::Exec { pid },
-            Notice::Lost { records } => Event::Lost(Loss::Mappings, records),
-            Notice::Throttled => Event::Lost(Loss::Throttles, 1),
-        };
-        self.events.push((time_ns, event));
-    }
-
-    fn batch(&mut self, cut_ns: u64) -> Batch {
-        self.events.sort_by_key(|&(time_ns, _)| time_ns);
-        let later = self.events.split_off(self.events.partition_point(|&(time_ns, _)| time_ns <= cut_ns));
-        let bytes = std::mem::take(&mut self.bytes);
-        self.backlog_bytes.fetch_add(bytes, Ordering::Relaxed);
-        Batch {
-            events: std::mem::replace(&mut self.events, later),
-            bytes,
-            backlog_bytes: self.backlog_bytes.clone(),
         }
     }
 }

@@ -15,6 +15,8 @@ pub struct RawStack {
     pub capture: Capture,
     /// The user stack, from `capture.stack_base` up.
     pub bytes: Vec<u8>,
+    /// Further pages of it, each with its address.
+    pub pages: Vec<(u64, Vec<u8>)>,
 }
 
 pub enum Event {

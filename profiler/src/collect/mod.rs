@@ -1,11 +1,13 @@
 //! Loads the probes, points them at the target, and turns what they send into events in time order.
 
 mod census;
+mod decode;
 mod drain;
 mod event;
 mod node;
 mod pace;
 mod probes;
+mod windows;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,6 +23,7 @@ pub use self::event::{Batch, Event, RawStack};
 use self::node::Node;
 use self::pace::Pace;
 use self::probes::Probes;
+pub use self::windows::StackWindows;
 use crate::kernel::{clock, cpus, support};
 use crate::model::{Loss, Settings, Target};
 
@@ -34,6 +37,12 @@ pub const KERNEL_NAMES: &str = "kernel names";
 const EXIT_PATIENCE: Duration = Duration::from_millis(500);
 /// A census adopts the children of the last one's finds, so a deep tree with wrapped ids needs several.
 const MAX_ADOPTION_ROUNDS: usize = 32;
+
+/// What comes from the probes, and the little that goes back.
+pub struct Stream {
+    pub batches: Receiver<Batch>,
+    pub windows: StackWindows,
+}
 
 /// A recording in progress.
 pub struct Collection {
@@ -51,7 +60,7 @@ pub struct Collection {
 }
 
 impl Collection {
-    pub fn start(target: &Target, frequency_hz: Option<u32>) -> Result<(Self, Receiver<Batch>)> {
+    pub fn start(target: &Target, frequency_hz: Option<u32>) -> Result<(Self, Stream)> {
         let cpus = cpus::online()?;
         let pace = Pace::new(frequency_hz, cpus.len());
         let mut probes = Probes::load(target, cpus.len())?;
@@ -74,7 +83,8 @@ impl Collection {
             ensure!(collection.live_threads()? > 0, "no such process: PID {} has exited", pids[0]);
             collection.probes.forget_chosen(pids)?;
         }
-        Ok((collection, batches))
+        let windows = collection.probes.take_windows()?;
+        Ok((collection, Stream { batches, windows }))
     }
 
     /// What this machine cannot measure, and why.

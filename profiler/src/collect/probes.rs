@@ -14,6 +14,7 @@ use profiler_common::config::{Config, Control, Layout, scope};
 use profiler_common::grid;
 use profiler_common::wire::{Counter, Sleep};
 
+use super::StackWindows;
 use crate::kernel::btf::Btf;
 use crate::kernel::symbols::SYMBOLS;
 use crate::kernel::{calls, cgroup, clock, meters, proc, support};
@@ -195,6 +196,10 @@ impl Probes {
         let sampler =
             self.with_program("cpu_sample", |program: &mut PerfEvent| Ok(program.fd()?.try_clone()?))?;
         Ok(Outputs { rings, logger: self.logger.take(), sampler })
+    }
+
+    pub fn take_windows(&mut self) -> Result<StackWindows> {
+        Ok(StackWindows(self.ebpf.take_map("WINDOWS").context("the stack windows are missing")?.try_into()?))
     }
 
     fn set_frozen(&mut self, frozen_ns: u64) -> Result<()> {

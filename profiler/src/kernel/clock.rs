@@ -18,3 +18,9 @@ pub fn now_ns() -> u64 {
     let now = ClockId::CLOCK_MONOTONIC.now().expect("Linux always has a monotonic clock");
     (Duration::from(now).as_nanos() as i64 - *NAMESPACE_OFFSET_NS) as u64
 }
+
+/// A moment of the probes' clock, by the wall.
+pub fn unix_ns(time_ns: u64) -> i64 {
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+    now.as_nanos() as i64 - now_ns().saturating_sub(time_ns) as i64
+}

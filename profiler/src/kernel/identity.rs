@@ -21,20 +21,21 @@ impl Identity {
         Ok(Self { uid: status.euid, gid: status.egid, groups: status.groups })
     }
 
-    /// Gives the calling thread, and no other, this identity's rights.
+    /// Gives the calling thread, and no other, this identity's rights, for good. FUSE checks the real and saved ids too.
     pub fn assume_in_thread(&self) -> Result<()> {
         if self.uid == 0 {
             return Ok(());
         }
-        const KEEP: libc::c_long = -1;
+        let Self { uid, gid, .. } = *self;
         // SAFETY: the pointer and length are those of one vector. The calls are raw because libc's
         // wrappers would apply them to every thread.
         unsafe {
             Errno::result(libc::syscall(libc::SYS_setgroups, self.groups.len(), self.groups.as_ptr()))?;
-            Errno::result(libc::syscall(libc::SYS_setresgid, KEEP, self.gid, KEEP))?;
-            Errno::result(libc::syscall(libc::SYS_setresuid, KEEP, self.uid, KEEP))?;
+            Errno::result(libc::syscall(libc::SYS_setresgid, gid, gid, gid))?;
+            Errno::result(libc::syscall(libc::SYS_setresuid, uid, uid, uid))?;
         }
-        Ok(())
+        // The thread shares its memory with root's, so its user must not trace it, whatever `fs.suid_dumpable` says.
+        Ok(nix::sys::prctl::set_dumpable(false)?)
     }
 }
 

@@ -1,32 +1,92 @@
-//! Reads that need another process's address-space lock. A thread that is stuck on a dead mount can hold
-//! that lock for ever, and such a process is just the kind that we are asked about.
+//! Reads that can block for ever: of a file on a dead mount, or of a process that is stuck on one with its
+//! address space locked. Such a process is just the kind that we are asked about.
 
+use std::os::unix::thread::JoinHandleExt;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::sync::mpsc;
-use std::thread;
-use std::time::Duration;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
-const PATIENCE: Duration = Duration::from_secs(1);
+use nix::libc;
+use nix::sys::time::TimeSpec;
+use nix::time::ClockId;
 
-/// The processes on which a read is overdue. Each costs one parked thread, and is not asked again meanwhile.
-static STUCK: Mutex<Vec<u32>> = Mutex::new(Vec::new());
+const PROCESS_PATIENCE: Duration = Duration::from_secs(1);
+/// How long work on a file may stand still. Once one file hangs, many will, and each gets less.
+const FILE_PATIENCE: Duration = Duration::from_secs(2);
+const SHORT_PATIENCE: Duration = Duration::from_millis(200);
+/// Work that goes on for this long is taken to be in a loop.
+const LONGEST_WORK: Duration = Duration::from_secs(300);
+
+#[derive(Clone, PartialEq)]
+enum Subject {
+    Process(u32),
+    File(PathBuf),
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Failure {
+    Overdue,
+    /// The work panicked, or had no thread.
+    Broken,
+}
+
+/// What a read is overdue on. Each costs one parked thread, and is not asked again meanwhile.
+static STUCK: Mutex<Vec<Subject>> = Mutex::new(Vec::new());
 
 /// `None` if the process does not let `read` finish in good time.
 pub fn within_reason<T: Send + 'static>(pid: u32, read: impl FnOnce() -> T + Send + 'static) -> Option<T> {
-    if STUCK.lock().ok()?.contains(&pid) {
-        return None;
-    }
-    let (sender, answer) = mpsc::channel();
-    let reader = move || {
-        _ = sender.send(read());
-        _ = STUCK.lock().map(|mut stuck| stuck.retain(|&other| other != pid));
+    apart(Subject::Process(pid), read).ok()
+}
+
+/// Waits for work on a file as long as it gets anywhere.
+pub fn on_file<T: Send + 'static>(
+    path: &Path,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Failure> {
+    apart(Subject::File(path.to_owned()), work)
+}
+
+fn apart<T: Send + 'static>(
+    subject: Subject,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Failure> {
+    let stuck = || STUCK.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+    let patience = match (&subject, &*stuck()) {
+        (_, stuck) if stuck.contains(&subject) => return Err(Failure::Overdue),
+        (Subject::Process(_), _) => PROCESS_PATIENCE,
+        (_, stuck) if stuck.iter().any(|other| matches!(other, Subject::File(_))) => SHORT_PATIENCE,
+        _ => FILE_PATIENCE,
     };
-    thread::Builder::new().name("profiler-read".to_owned()).spawn(reader).ok()?;
-    answer.recv_timeout(PATIENCE).ok().or_else(|| {
-        let mut stuck = STUCK.lock().ok()?;
-        // With the list locked, the reader has either answered or has yet to take the process off it.
-        answer.try_recv().inspect_err(|_| stuck.push(pid)).ok()
-    })
+    let ((sender, answer), own, began) = (mpsc::channel(), subject.clone(), Instant::now());
+    let worker = thread::Builder::new().name("profiler-read".to_owned()).spawn(move || {
+        _ = sender.send(work());
+        stuck().retain(|other| *other != own);
+    });
+    let (worker, mut used) = (worker.map_err(|_| Failure::Broken)?, None);
+    // The first look finds how far it has come, and each later one whether it has moved since.
+    for wait in [patience / 8].into_iter().chain(std::iter::repeat(patience)) {
+        match answer.recv_timeout(wait) {
+            Ok(answer) => return Ok(answer),
+            Err(RecvTimeoutError::Disconnected) => return Err(Failure::Broken),
+            Err(RecvTimeoutError::Timeout) => {}
+        }
+        let before = used.replace(cpu_time(&worker));
+        if before == used || began.elapsed() > LONGEST_WORK {
+            break;
+        }
+    }
+    let mut stuck = stuck();
+    // With the list locked, the worker has either answered or has yet to take its subject off it.
+    answer.try_recv().map_err(|_| Failure::Overdue).inspect_err(|_| stuck.push(subject))
+}
+
+fn cpu_time(thread: &JoinHandle<()>) -> Option<TimeSpec> {
+    let mut clock = 0;
+    // SAFETY: the handle keeps the thread's id valid.
+    let status = unsafe { libc::pthread_getcpuclockid(thread.as_pthread_t(), &mut clock) };
+    (status == 0).then(|| ClockId::from_raw(clock).now().ok())?
 }
 
 #[cfg(test)]
@@ -39,7 +99,7 @@ mod tests {
         assert_eq!(within_reason(1, move || stuck.recv().is_ok()), None);
         assert_eq!(within_reason(1, || 7), None);
         drop(release);
-        while STUCK.lock().unwrap().contains(&1) {
+        while STUCK.lock().unwrap().contains(&Subject::Process(1)) {
             thread::yield_now();
         }
         assert_eq!(std::iter::repeat_with(|| within_reason(1, || 7)).take(100).flatten().next(), Some(7));

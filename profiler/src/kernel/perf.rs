@@ -180,7 +180,8 @@ fn parse(header: Header, body: &[u8]) -> Option<(u64, Notice)> {
             let file = if has(sys::PERF_RECORD_MISC_MMAP_BUILD_ID) {
                 FileId::Build(mmap.identity.get(4..4 + usize::from(mmap.identity[0]))?.into())
             } else {
-                FileId::Inode(read(&mmap.identity[8..])?)
+                let [major, minor] = read(&mmap.identity)?;
+                FileId::Inode { device: (major, minor), inode: read(&mmap.identity[8..])? }
             };
             let (start, end) = (mmap.start, mmap.start.checked_add(mmap.length)?);
             let path = OsStr::from_bytes(path.to_bytes()).into();

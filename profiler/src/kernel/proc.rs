@@ -1,16 +1,17 @@
 //! Live processes, through `/proc`. Any of them may have just vanished, which is no error.
 
 use std::ffi::OsStr;
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File};
 use std::io::{IoSliceMut, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail};
-use nix::libc;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::time::ClockId;
 use nix::unistd::Pid;
 use procfs::process::Process;
 
@@ -22,7 +23,11 @@ pub const VDSO: &str = "[vdso]";
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum FileId {
     Build(Box<[u8]>),
-    Inode(u64),
+    /// The device tells files apart, but `stat` can give another for the same file.
+    Inode {
+        device: (u32, u32),
+        inode: u64,
+    },
 }
 
 /// A range of memory, usually executable.
@@ -41,23 +46,15 @@ impl Mapping {
         self.path.to_string_lossy().trim_end_matches(" (deleted)").to_owned()
     }
 
-    /// The files that it may be, most likely first. `tid` is any live thread of its process.
-    pub fn candidates(&self, tid: u32) -> impl Iterator<Item = File> {
-        let mapped = PathBuf::from(format!("/proc/{tid}/map_files/{:x}-{:x}", self.start, self.end));
-        let relative = self.path.strip_prefix("/").unwrap_or(&self.path);
-        let paths = [mapped, PathBuf::from(format!("/proc/{tid}/root")).join(relative), self.path.clone()];
-        paths.into_iter().filter_map(|path| {
-            // Opening a FIFO or a device could hang, or have effects. `O_PATH` does neither.
-            let handle = OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(path).ok()?;
-            handle.metadata().ok().filter(fs::Metadata::is_file)?;
-            File::open(path_of(&handle)).ok()
-        })
+    /// The link to the very file, for as long as it is mapped. `tid` is any live thread of its process.
+    pub fn link(&self, tid: u32) -> PathBuf {
+        format!("/proc/{tid}/map_files/{:x}-{:x}", self.start, self.end).into()
     }
 }
 
-/// A path that leads to this very file, wherever it now is.
-pub fn path_of(file: &File) -> PathBuf {
-    format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(file)).into()
+/// The directory that a process's paths start from.
+pub fn root(tid: u32) -> PathBuf {
+    format!("/proc/{tid}/root").into()
 }
 
 /// A process's executable mappings. Ask through a live thread: a main thread that has exited has none.
@@ -83,16 +80,17 @@ fn mappings_with(tid: u32, permission: char) -> Option<Vec<Mapping>> {
 fn parse_mapping(line: &[u8], permission: char) -> Option<Mapping> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut text = || str::from_utf8(fields.next()?).ok();
-    let (range, permissions, offset, _device, inode) = (text()?, text()?, text()?, text()?, text()?);
+    let (range, permissions, offset, device, inode) = (text()?, text()?, text()?, text()?, text()?);
     let hex = |text| u64::from_str_radix(text, 16).ok();
     let (start, end) = range.split_once('-').filter(|_| permissions.contains(permission))?;
+    let (major, minor) = device.split_once(':')?;
     let path = OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into();
     Some(Mapping {
         start: hex(start)?,
         end: hex(end)?,
         offset: hex(offset)?,
         path,
-        file: FileId::Inode(inode.parse().ok()?),
+        file: FileId::Inode { device: (hex(major)? as u32, hex(minor)? as u32), inode: inode.parse().ok()? },
     })
 }
 
@@ -117,6 +115,24 @@ pub fn read_memory(tid: u32, address: u64, length: usize) -> Vec<u8> {
 pub fn name(pid: u32) -> Option<String> {
     let name = fs::read(format!("/proc/{pid}/comm")).ok()?;
     Some(String::from_utf8_lossy(name.strip_suffix(b"\n")?).into_owned())
+}
+
+/// What a process's map of generated code must match.
+pub struct Origin {
+    /// Its id in its own PID namespace.
+    pub own_pid: i32,
+    pub uid: u32,
+    pub started: SystemTime,
+}
+
+pub fn origin(pid: u32) -> Option<Origin> {
+    let process = Process::new(pid as i32).ok()?;
+    let (status, ticks) = (process.status().ok()?, process.stat().ok()?.starttime);
+    let since_boot = Duration::from(ClockId::CLOCK_BOOTTIME.now().ok()?);
+    let age =
+        since_boot.saturating_sub(Duration::from_secs_f64(ticks as f64 / procfs::ticks_per_second() as f64));
+    let own_pid = status.nspid.and_then(|pids| pids.last().copied()).unwrap_or(pid as i32);
+    Some(Origin { own_pid, uid: status.fuid, started: SystemTime::now() - age })
 }
 
 pub fn rank(tid: u32) -> Option<i32> {
@@ -173,7 +189,13 @@ mod tests {
             let path = OsStr::from_bytes(&path).into();
             assert_eq!(
                 mapping,
-                Mapping { start: 0x10, end: 0x2f, offset: 0xa000, path, file: FileId::Inode(42) }
+                Mapping {
+                    start: 0x10,
+                    end: 0x2f,
+                    offset: 0xa000,
+                    path,
+                    file: FileId::Inode { device: (0xfe, 0), inode: 42 }
+                }
             );
         }
         assert_eq!(parse_mapping(b"10-2f rw-p 00000000 00:00 0 ", 'x'), None);

@@ -1,10 +1,68 @@
 //! The kernel's names, from `/proc/kallsyms`.
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
+use std::time::{Duration, Instant};
 
 /// The kernel takes tens of milliseconds to print the list, so start [`SYMBOLS`] on a thread early.
-pub static SYMBOLS: LazyLock<Symbols> =
-    LazyLock::new(|| Symbols::parse(std::fs::read_to_string("/proc/kallsyms").unwrap_or_default()));
+pub static SYMBOLS: LazyLock<Symbols> = LazyLock::new(|| {
+    modules().list = module_list();
+    Symbols::parse(read("kallsyms"))
+});
+
+/// Modules come and go, and so have a list of their own once any has.
+struct Modules {
+    /// Each one's name and address.
+    list: String,
+    checked: Option<Instant>,
+    symbols: Option<&'static Symbols>,
+}
+
+const CHECK_MODULES_EVERY: Duration = Duration::from_millis(20);
+const CORE: &str = "[kernel]";
+
+fn modules() -> std::sync::MutexGuard<'static, Modules> {
+    static MODULES: Mutex<Modules> =
+        Mutex::new(Modules { list: String::new(), checked: None, symbols: None });
+    MODULES.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+}
+
+fn read(name: &str) -> String {
+    std::fs::read_to_string(format!("/proc/{name}")).unwrap_or_default()
+}
+
+fn module_list() -> String {
+    read("modules").lines().flat_map(|line| line.split(' ').step_by(5)).collect()
+}
+
+pub fn is_core(address: u64) -> bool {
+    SYMBOLS.find(address).is_some_and(|(symbol, _)| symbol.module == CORE)
+}
+
+/// The function around an address, as of the last [`refresh`], and the address's distance from its start.
+pub fn find(address: u64) -> Option<(Symbol<'static>, u64)> {
+    let first = SYMBOLS.find(address);
+    match first {
+        Some((Symbol { module: CORE, .. }, _)) => first,
+        _ => modules().symbols.map_or(first, |symbols| symbols.find(address)),
+    }
+}
+
+/// Reads the names of modules again, and says so, if one has been loaded or unloaded.
+pub fn refresh() -> bool {
+    let mut modules = modules();
+    if modules.checked.is_some_and(|checked| checked.elapsed() < CHECK_MODULES_EVERY) {
+        return false;
+    }
+    let list = module_list();
+    let has_changed = list != modules.list;
+    if has_changed {
+        let lines = read("kallsyms").split_inclusive('\n').filter(|line| line.contains('\t')).collect();
+        modules.list = list;
+        modules.symbols = Some(Box::leak(Box::new(Symbols::parse(lines))));
+    }
+    modules.checked = Some(Instant::now());
+    has_changed
+}
 
 /// Symbols have no sizes. An address this far past one is in code that was loaded after the list was read.
 const MAX_FUNCTION_BYTES: u64 = 128 << 10;
@@ -49,12 +107,12 @@ impl Symbols {
 
     fn symbol(&self, at: u32) -> Symbol<'_> {
         let line = self.text[at as usize..].lines().next().unwrap_or_default();
-        let (name, module) = line.split_once('\t').unwrap_or((line, "[kernel]"));
+        let (name, module) = line.split_once('\t').unwrap_or((line, CORE));
         Symbol { name, module }
     }
 
     /// The function around an address, and the address's distance from its start.
-    pub fn find(&self, address: u64) -> Option<(Symbol<'_>, u64)> {
+    fn find(&self, address: u64) -> Option<(Symbol<'_>, u64)> {
         let index = self.functions.partition_point(|&(start, _)| start <= address).checked_sub(1)?;
         let (start, at) = self.functions[index];
         let symbol = self.symbol(at);

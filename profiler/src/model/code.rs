@@ -1,7 +1,7 @@
 //! The tables about the programs' own code.
 
 use super::column::Column;
-use super::table::table;
+use super::table::{table, vocabulary};
 use super::{ColumnInfo, Row, Text};
 
 table! {
@@ -39,5 +39,60 @@ table! {
         modified_unix_ns: i64,
         /// The XXH3-64 of its bytes in hexadecimal, or empty if the user could not read it.
         hash: Text,
+    }
+}
+
+table! {
+    /// One row is a program or a library that `frames` names, as it was when the recording ended.
+    ModuleFile in "modules" {
+        /// When it was last written, or 0.
+        modified_unix_ns: i64,
+        /// As in `frames`.
+        path: Text,
+        /// As in `frames`.
+        build_id: Text,
+        /// Whether it could be read.
+        access: Access,
+        /// The separate file that gave its names and lines, or empty.
+        debug_file: Text,
+        /// A debug file that was passed over for being of another build, or empty.
+        refused_file: Text,
+    }
+}
+
+vocabulary! {
+    /// Whether a program's file could be read.
+    Access {
+        Read = "read", "It could.";
+        Unreadable = "unreadable", "It was gone, replaced or denied by the time that it was opened, or it is not sound ELF.";
+        Changed = "changed", "It was written to after it was opened. What had been read by then is kept.";
+        Hung = "hung", "Its file system stopped answering.";
+    }
+}
+
+vocabulary! {
+    /// What generated some code as the program ran.
+    Runtime {
+        None = "", "Nothing: the code is from a file.";
+        Node = "node", "Node.js.";
+        Java = "java", "A Java virtual machine.";
+        DotNet = "dotnet", ".NET.";
+        Python = "python", "Python.";
+        Other = "jit", "Something else.";
+    }
+}
+
+impl Runtime {
+    /// The runtime that a file of this name is the core of.
+    pub fn of_module(name: &str) -> Self {
+        let is =
+            |stem: &str| name.strip_prefix(stem).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
+        match () {
+            () if is("node") || is("nodejs") || is("libnode") => Self::Node,
+            () if is("libjvm") => Self::Java,
+            () if is("libcoreclr") => Self::DotNet,
+            () if is("python3") || is("libpython3") => Self::Python,
+            () => Self::None,
+        }
     }
 }

@@ -8,7 +8,7 @@ use arrow::array::{
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Field, FieldRef, Int32Type, Int64Type};
 
-use super::{Ending, FileKind, LockKind, Operation, State, Waker};
+use super::{Access, Ending, FileKind, LockKind, Operation, Runtime, State, Waker};
 
 pub type Text = Arc<str>;
 
@@ -121,6 +121,8 @@ macro_rules! text {
 text!(Text, |text| &**text, |text| text.into());
 text!(State, |state| state.name(), |name| State::from_name(name).unwrap_or(State::Other));
 text!(Ending, |ending| ending.name(), Ending::from_name);
+text!(Access, |access| access.name(), Access::from_name);
+text!(Runtime, |runtime| runtime.name(), Runtime::from_name);
 text!(LockKind, |kind| kind.name(), LockKind::from_name);
 text!(FileKind, |kind| kind.name(), FileKind::from_name);
 text!(Operation, |operation| operation.name(), Operation::from_name);

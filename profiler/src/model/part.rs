@@ -85,6 +85,7 @@ part! {
     system: Reading,
     instructions: Instruction,
     sources: SourceFile,
+    modules: ModuleFile,
 }
 
 /// For a frame, those inlined into it, innermost first.
@@ -93,12 +94,12 @@ pub type Inlined = FxHashMap<FrameId, Vec<FrameId>>;
 /// What is read from the programs' files once a recording has ended.
 #[derive(Default)]
 pub struct Lines {
-    /// Every frame, by id: the old ones, amended, and then the inlined ones.
+    /// Every frame, by id: the old ones, amended, and then the inlined ones. Empty if none has changed.
     pub frames: Vec<Frame>,
-    /// Empty if no file had debug data.
     pub inlined: Inlined,
     pub instructions: Vec<Instruction>,
     pub sources: Vec<SourceFile>,
+    pub modules: Vec<ModuleFile>,
 }
 
 /// Sets a list's element for an id. A live recording gives the ids of what it has forgotten to new rows.

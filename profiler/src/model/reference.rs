@@ -57,12 +57,15 @@ fn the_reference_page_is_current() {
         table::<Frame>(),
         table::<Instruction>(),
         table::<SourceFile>(),
+ table::<ModuleFile>(),
         words!("States and reasons", State),
         words!("Wakers", Waker),
         words!("Kinds of file", FileKind),
         words!("Block operations", Operation),
         words!("Kinds of lock", LockKind),
         words!("Endings of a stack", Ending),
+ words!("Access to a file", Access),
+ words!("Runtimes", Runtime),
         words!("Kinds of loss, in `run.json`", Loss),
     ]
     .concat();

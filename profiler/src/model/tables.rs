@@ -3,7 +3,8 @@
 use super::column::Column;
 use super::table::{table, vocabulary};
 use super::{
-    ColumnInfo, FileKind, FrameId, Inlined, LockId, LockKind, ProcessId, Row, StackId, State, Text, ThreadId,
+    ColumnInfo, FileKind, FrameId, Inlined, LockId, LockKind, ProcessId, Row, Runtime, StackId, State, Text,
+    ThreadId,
 };
 
 table! {
@@ -166,8 +167,7 @@ table! {
         complete: bool,
         /// Why it ends where it does.
         ending: Ending,
-        /// Whether some frame had no unwind data, and was crossed by frame pointer or by the call before
-        /// its return address. Otherwise `.eh_frame` gave every frame.
+        /// Whether some frame had no unwind data, and was crossed by reading its instructions or by frame pointer.
         guessed: bool,
     }
 }
@@ -177,7 +177,7 @@ table! {
     Frame in "frames" {
         /// The key of this table.
         frame_id: FrameId,
-        /// The file's name; `[kernel]`, or a kernel module in brackets.
+        /// The file's name; `[kernel]`, or a kernel module in brackets. For generated code its script, or else its runtime in brackets.
         module: Text,
         /// The path by which the process knew the file.
         path: Text,
@@ -186,7 +186,7 @@ table! {
         /// The address as `addr2line` takes it; in the kernel, the distance from the start of `symbol`.
         /// For a caller it is the return address less one, and so inside the call.
         offset: i64,
-        /// The demangled name, without parameters. With no symbol, the module and the function's address.
+        /// The short name: demangled, without parameters or long template arguments. With no symbol, the module and the function's address.
         function: Text,
         /// The name as the file has it, or empty.
         symbol: Text,
@@ -200,6 +200,10 @@ table! {
         restored: bool,
         /// Whether it is kernel code.
         kernel: bool,
+        /// What generated the code as the program ran, or empty.
+        runtime: Runtime,
+        /// Whether the file could not be read, so that `offset` is only the place in it.
+        unread: bool,
     }
 }
 
@@ -211,17 +215,18 @@ vocabulary! {
         KernelOnly = "kernel-only", "Complete: a kernel thread, or the kernel's part of a wake-up by an interrupt or from outside the target.";
         Exec = "exec", "Complete: the thread was between two programs.";
         Exit = "exit", "Complete: the thread was exiting.";
-        TooDeep = "too-deep", "The stack is over 1 MiB, or its top is unknown, and the copy ran out.";
-        NoUnwindData = "no-unwind-data", "A frame has neither `.eh_frame` data nor a frame pointer.";
+        Coroutine = "coroutine", "Complete: it reaches the base of a stack that the program made for itself. What switched to it is not known.";
+        TooDeep = "too-deep", "The stack goes on beyond the parts of it that were copied.";
+        NoUnwindData = "no-unwind-data", "A frame has no unwind data, and neither its instructions nor a frame pointer lead to its caller.";
         Unreadable = "unreadable", "A saved register was in memory that was not copied.";
         UnknownCode = "unknown-code", "A return address is in no known mapping.";
-        Bits32 = "32-bit", "32-bit code is not unwound.";
+        Bits32 = "32-bit", "32-bit code, of which only the innermost function is known.";
     }
 }
 
 impl Ending {
     pub fn is_complete(self) -> bool {
-        matches!(self, Self::FirstFrame | Self::KernelOnly | Self::Exec | Self::Exit)
+        matches!(self, Self::FirstFrame | Self::Coroutine | Self::KernelOnly | Self::Exec | Self::Exit)
     }
 }
 

@@ -73,11 +73,11 @@ async fn record(plan: Plan, launcher: &mut Launcher) -> Result<()> {
     };
     let is_live = matches!(destination, Destination::Window { .. });
     let mut signals = Signals::new()?;
-    let (mut collection, batches) = Collection::start(&plan.target, plan.frequency_hz)?;
+    let (mut collection, stream) = Collection::start(&plan.target, plan.frequency_hz)?;
     let deadline = plan.duration.and_then(|duration| Instant::now().checked_add(duration));
     let status = Arc::new(Status::default());
     let run = describe(&collection, &plan.target)?;
-    let mut written = pipeline::start(batches, collection.origin.0, run, destination, &status)?;
+    let mut written = pipeline::start(stream, collection.origin.0, run, destination, &status)?;
     launcher.reply(&Reply::Started).await;
     let every = |period| {
         let mut ticks = time::interval_at(Instant::now() + period, period);

@@ -13,7 +13,7 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use tokio::sync::oneshot;
 
-use crate::collect::{Batch, Event};
+use crate::collect::{Batch, Event, Stream};
 use crate::kernel::identity::Identity;
 use crate::model::{Cost, Lines, Part, Run};
 use crate::stacks::Assembler;
@@ -42,7 +42,7 @@ pub enum Destination {
 
 /// Returns a receiver that hears when the result is finished, or cannot be written.
 pub fn start(
-    batches: Receiver<Batch>,
+    Stream { batches, windows }: Stream,
     origin_ns: u64,
     run: Run,
     destination: Destination,
@@ -53,8 +53,9 @@ pub fn start(
     let (target, counts, status) = (run.target.clone(), status.clone(), status.clone());
     let window_ns =
         if let Destination::Window { length_ns, .. } = destination { Some(length_ns) } else { None };
-    let unwind =
-        move || assemble(batches, Assembler::new(origin_ns, cpus, &target, window_ns), &counts, &sender);
+    let unwind = move || {
+        assemble(batches, Assembler::new(origin_ns, cpus, &target, window_ns, windows), &counts, &sender)
+    };
     thread::Builder::new().name("profiler-unwind".to_owned()).spawn(unwind)?;
     let next = move || deliveries.recv().context("the thread that unwinds has failed");
     let deliver = move || match destination {

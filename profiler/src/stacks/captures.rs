@@ -1,18 +1,24 @@
 //! A row for each kind of captured stack.
 
-use profiler_common::wire::Capture;
+use profiler_common::wire::{Capture, MAX_WINDOWS, PAGE_BYTES, user_part};
 
 use super::lock_kinds::{self, Clues};
 use super::waits::{self, Place, Wake};
 use super::{Assembler, kernel_frames};
 use crate::collect::RawStack;
+use crate::kernel::patience::within_reason;
+use crate::kernel::proc;
 use crate::model::{
     Contention, LockId, LockKind, Loss, Release, Sample, StackId, State, Thread, ThreadId, Waker,
 };
 
 impl Assembler {
     fn stack_of(&mut self, stack: &RawStack, thread: &Thread) -> StackId {
-        self.catalogue.stack(stack, self.processes.space(thread.pid))
+        let (stack_id, needed) = self.catalogue.stack(stack, self.processes.space(thread.pid));
+        if !needed.is_empty() || stack.capture.user_part == user_part::CAPPED {
+            self.windows.learn(stack.capture.thread, &needed);
+        }
+        stack_id
     }
 
     /// The thread of a capture. If it is unknown, the capture is lost.
@@ -76,7 +82,30 @@ impl Assembler {
         Place::new(capture, stack_id, clues, lock.flatten())
     }
 
-    pub(super) fn sleeper_place(&mut self, stack: &RawStack, thread: &Thread) -> Place {
+    /// A sleeper's far pages can still be read. They count only if it has not stirred meanwhile.
+    fn add_far_pages(&mut self, stack: &mut RawStack, thread: &Thread) {
+        while stack.pages.len() < MAX_WINDOWS
+            && let pages @ [_, ..] =
+                &self.catalogue.missing_pages(stack, self.processes.space(thread.pid))[..]
+        {
+            let (tid, pages, base) = (thread.tid as u32, pages.to_vec(), stack.capture.stack_base);
+            let read = move || {
+                let read = |address| (address, proc::read_memory(tid, address, PAGE_BYTES as usize));
+                (Vec::from_iter(pages.into_iter().map(read)), read(base).1)
+            };
+            match within_reason(thread.pid as u32, read) {
+                Some((pages, near)) if !near.is_empty() && stack.bytes.starts_with(&near) => {
+                    stack.pages.extend(pages)
+                }
+                _ => return,
+            }
+        }
+    }
+
+    pub(super) fn sleeper_place(&mut self, stack: &mut RawStack, thread: &Thread) -> Place {
+        if stack.capture.user_part == user_part::CAPPED {
+            self.add_far_pages(stack, thread);
+        }
         let stack_id = self.stack_of(stack, thread);
         self.place(&stack.capture, thread, stack_id)
     }
@@ -113,7 +142,7 @@ impl Assembler {
         let thread = self.threads.get(capture.thread).map(|tracked| tracked.row.clone());
         let (waker, thread_id, stack_id) = match (kernel_frames::interrupt(capture), &thread) {
             (Some(interrupt), _) => (interrupt, ThreadId::NONE, self.catalogue.interrupt_stack(capture)),
-            (None, None) => (Waker::Outside, ThreadId::NONE, self.catalogue.stack(stack, None)),
+            (None, None) => (Waker::Outside, ThreadId::NONE, self.catalogue.stack(stack, None).0),
             (None, Some(thread)) => (Waker::Thread, thread.thread_id, self.stack_of(stack, thread)),
         };
         let Some(wakee) = self.threads.get(occasion.wakee) else { return };

@@ -7,14 +7,15 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::forgetting::Ids;
 use super::frames::{Frames, Site};
+use super::generated_frames::GeneratedFrames;
 use super::kernel_frames::{self, Role};
 use super::lock_kinds::Clues;
 use super::space::AddressSpace;
 use super::tail_calls;
-use super::unwind::{self, Code, Walk};
-use crate::binary::code;
+use super::unwind::{self, Code, Memory, Walk};
 use crate::binary::listing::Heat;
 use crate::collect::RawStack;
+use crate::kernel::symbols;
 use crate::model::{Ending, FrameId, Lines, Part, Stack, StackId, put};
 
 /// A module's index, and an offset or an address in it.
@@ -24,6 +25,9 @@ type Location = (usize, u64);
 pub struct Catalogue {
     frames: Frames,
     sites: FxHashMap<Location, Rc<Site>>,
+    generated: GeneratedFrames,
+    /// Whether a return address can point there.
+    returns: FxHashMap<Location, Option<bool>>,
     /// By a caller's frame and its callee's function.
     restored: FxHashMap<(FrameId, Location), Box<[FrameId]>>,
     /// By a function and the jump that leaves it.
@@ -42,24 +46,26 @@ pub struct Catalogue {
 struct ProcessCode<'a> {
     catalogue: &'a mut Catalogue,
     space: &'a AddressSpace,
+    time_ns: u64,
 }
 
 impl Code for ProcessCode<'_> {
-    fn site(&mut self, address: u64) -> Option<Rc<Site>> {
+    fn site(&mut self, address: u64, is_return: bool) -> Option<Rc<Site>> {
         let (module, offset) = self.space.find(address)?;
-        let Catalogue { sites, frames, .. } = self.catalogue;
-        Some(
-            sites
-                .entry((module.index, offset))
-                .or_insert_with(|| Rc::new(frames.add_site(module, offset)))
-                .clone(),
-        )
+        let Catalogue { sites, frames, generated, .. } = self.catalogue;
+        if module.binary.is_none()
+            && let Some(site) = generated.site(self.space, address, self.time_ns, frames)
+        {
+            return Some(site);
+        }
+        let add = || Rc::new(frames.add_site(module, offset, is_return));
+        Some(sites.entry((module.index, offset)).or_insert_with(add).clone())
     }
 
-    fn follows_call(&mut self, address: u64) -> Option<bool> {
+    fn can_return_to(&mut self, address: u64) -> Option<bool> {
         let Some((module, offset)) = self.space.find(address.wrapping_sub(1)) else { return Some(false) };
-        let before = (offset + 1).saturating_sub(code::MAX_CALL_BYTES)..offset + 1;
-        Some(code::ends_in_call(&module.binary.as_ref()?.read(before)?))
+        let (binary, offset) = (module.binary.as_ref()?, offset.checked_add(1)?);
+        *self.catalogue.returns.entry((module.index, offset)).or_insert_with(|| binary.can_return_to(offset))
     }
 
     fn restore(&mut self, callee: &Site, caller: &Site, stack: &mut Vec<FrameId>) {
@@ -78,26 +84,40 @@ impl Code for ProcessCode<'_> {
 }
 
 impl Catalogue {
-    pub fn stack(&mut self, raw: &RawStack, space: Option<&AddressSpace>) -> StackId {
+    /// Returns, too, the far pages that the probes should copy of this thread's stack from now on.
+    pub fn stack(&mut self, raw: &RawStack, space: Option<&AddressSpace>) -> (StackId, Vec<u64>) {
         let mut frames = self.kernel_frames(&raw.capture, false);
-        let without_user_part = |ending| Walk { ending, guessed: false };
-        let walk = match (raw.capture.user_part, space) {
-            (user_part::KERNEL_THREAD | user_part::FOREIGN, _) => without_user_part(Ending::KernelOnly),
-            (user_part::EXEC, _) => without_user_part(Ending::Exec),
-            (user_part::EXIT, _) => without_user_part(Ending::Exit),
-            (user_part::WHOLE | user_part::CAPPED, _) if raw.capture.registers.is_32_bit() => {
-                without_user_part(Ending::Bits32)
-            }
-            (user_part::WHOLE | user_part::CAPPED, Some(space)) => unwind::walk(
-                &raw.capture,
-                &raw.bytes,
-                &mut ProcessCode { catalogue: self, space },
-                &mut frames,
-            ),
-            _ => without_user_part(Ending::Missed),
-        };
+        let (walk, needed) = self.walk(raw, space, &mut frames);
         self.heat.add(&frames, &self.frames.rows);
-        self.intern(frames, walk)
+        (self.intern(frames, walk), needed)
+    }
+
+    /// The far pages that a stack lacks.
+    pub fn missing_pages(&mut self, raw: &RawStack, space: Option<&AddressSpace>) -> Vec<u64> {
+        let (walk, mut needed) = self.walk(raw, space, &mut Vec::new());
+        needed.retain(|page| !walk.ending.is_complete() && raw.pages.iter().all(|(other, _)| other != page));
+        needed
+    }
+
+    fn walk(
+        &mut self,
+        raw: &RawStack,
+        space: Option<&AddressSpace>,
+        frames: &mut Vec<FrameId>,
+    ) -> (Walk, Vec<u64>) {
+        let ending = match (raw.capture.user_part, space) {
+            (user_part::KERNEL_THREAD | user_part::FOREIGN, _) => Ending::KernelOnly,
+            (user_part::EXEC, _) => Ending::Exec,
+            (user_part::EXIT, _) => Ending::Exit,
+            (user_part::WHOLE | user_part::CAPPED, Some(space)) => {
+                let (memory, time_ns) = (Memory::new(raw), raw.capture.header.time_ns);
+                let walk =
+                    unwind::walk(&memory, &mut ProcessCode { catalogue: self, space, time_ns }, frames);
+                return (walk, memory.into_needed());
+            }
+            _ => Ending::Missed,
+        };
+        (Walk { ending, guessed: false }, Vec::new())
     }
 
     /// The interrupt's own frames, without those of the task that it landed on.
@@ -117,6 +137,11 @@ impl Catalogue {
 
     fn kernel_frames(&mut self, capture: &Capture, only_interrupt: bool) -> Vec<FrameId> {
         let addresses: Vec<u64> = kernel_frames::addresses(capture).collect();
+        let is_new_in_module =
+            |address: &u64| !self.kernel.contains_key(address) && !symbols::is_core(*address);
+        if addresses.iter().any(is_new_in_module) && symbols::refresh() {
+            self.kernel.retain(|&address, _| symbols::is_core(address));
+        }
         let mut known = |&address: &u64| {
             self.kernel.entry(address).or_insert_with(|| (kernel_frames::role(address), FrameId::NONE)).0
         };
@@ -162,6 +187,7 @@ impl Catalogue {
 
     /// Hands over the rows that were added since the last call.
     pub fn take_new(&mut self, with_lines: bool, part: &mut Part) {
+        self.generated.name_late(false, &mut self.frames);
         if with_lines {
             self.frames.add_new_lines();
             self.new_stacks
@@ -180,6 +206,8 @@ impl Catalogue {
             part.stacks.settled.push(Stack { stack_id, ..Stack::default() });
         }
         self.sites.retain(|_, site| kept.contains(&site.frame));
+        self.generated.keep_only(kept);
+        self.returns.clear();
         self.restored.clear();
         self.restored_frames.retain(|_, frame| kept.contains(frame));
         self.kernel.retain(|_, (_, frame)| kept.contains(frame));
@@ -187,7 +215,8 @@ impl Catalogue {
         part.frames.settled.extend(self.frames.take_changed());
     }
 
-    pub fn into_lines(self) -> Lines {
+    pub fn into_lines(mut self) -> Lines {
+        self.generated.name_late(true, &mut self.frames);
         self.frames.into_lines(&self.heat)
     }
 }

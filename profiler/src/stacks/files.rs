@@ -72,7 +72,7 @@ impl Faults {
     pub fn file(&mut self, registers: &Registers, thread: &Thread, space: &AddressSpace) -> Option<Named> {
         let (module, offset) = space.find(registers.ip)?;
         let addresses = code::accesses(
-            &module.binary.as_ref()?.read(offset..offset + code::MAX_INSTRUCTION_BYTES)?,
+            &module.binary.as_ref()?.file.read(offset..offset + code::MAX_INSTRUCTION_BYTES)?,
             registers,
         );
         let find = |mappings: &[Mapping]| {

@@ -16,6 +16,10 @@ pub struct Ids {
 }
 
 impl Ids {
+    pub fn after(count: usize) -> Self {
+        Self { count: count as i32, free: Vec::new() }
+    }
+
     pub fn take(&mut self) -> i32 {
         self.free.pop().unwrap_or_else(|| {
             self.count += 1;
@@ -79,6 +83,6 @@ impl Assembler {
         let kept_frames = ages.stacks.values().flat_map(|(_, frames)| frames).copied().collect();
         self.catalogue.forget(&old_stacks, &kept_frames, part);
         self.locks.forget(&old_locks, part);
-        self.processes.forget_unused_modules();
+        self.processes.forget_lines();
     }
 }

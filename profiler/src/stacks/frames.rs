@@ -6,11 +6,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::forgetting::Ids;
 use super::modules::Module;
+use crate::binary::Binary;
 use crate::binary::cfi::Rule;
 use crate::binary::code::Surroundings;
 use crate::binary::names::function_name;
-use crate::kernel::symbols::SYMBOLS;
-use crate::model::{Frame, FrameId, Inlined, Text, put};
+use crate::kernel::symbols;
+use crate::model::{Ending, Frame, FrameId, Inlined, Text, put};
 
 const UNKNOWN: &str = "[unknown]";
 const KERNEL: &str = "[kernel]";
@@ -20,11 +21,20 @@ const KERNEL: &str = "[kernel]";
 pub struct Site {
     pub frame: FrameId,
     pub rule: Option<Rule>,
-    pub module_has_cfi: bool,
+    /// Whether the rule comes from the instructions, for want of unwind data.
+    pub is_inferred: bool,
+    /// Whether it is one of Python's, which only call on, and need not keep a frame pointer.
+    pub is_trampoline: bool,
     /// The function around it, if unwind data tells.
     pub function: Option<Function>,
     pub address: u64,
     pub code: Surroundings,
+}
+
+impl Site {
+    pub fn has_unwind_data(&self) -> bool {
+        self.rule.is_some() && !self.is_inferred
+    }
 }
 
 #[derive(Clone)]
@@ -49,6 +59,8 @@ pub struct Frames {
     /// The frames to look up in each module's debug data.
     pub located: FxHashMap<usize, (Rc<Module>, Vec<FrameId>)>,
     pub inlined: Inlined,
+    /// Whether a row has changed since it was handed over.
+    pub is_amended: bool,
     ids: Ids,
     changed: Vec<FrameId>,
     unknown: Option<FrameId>,
@@ -60,6 +72,17 @@ impl Frames {
         put(&mut self.rows, frame_id.index(), Frame { frame_id, ..frame });
         self.changed.push(frame_id);
         frame_id
+    }
+
+    /// Goes on from the rows of a result.
+    pub fn from_rows(rows: Vec<Frame>) -> Self {
+        Self { ids: Ids::after(rows.len()), rows, ..Self::default() }
+    }
+
+    pub fn amend(&mut self, frame_id: FrameId, frame: Frame) {
+        let frame = Frame { frame_id, ..frame };
+        self.is_amended |= self.rows[frame_id.index()] != frame;
+        self.rows[frame_id.index()] = frame;
     }
 
     pub fn names(&mut self, symbol: &str) -> (Text, Text) {
@@ -77,65 +100,76 @@ impl Frames {
         *self.unknown.insert(id)
     }
 
-    pub fn add_site(&mut self, module: &Rc<Module>, file_offset: u64) -> Site {
+    /// For a return address, `file_offset` is that of the byte before.
+    pub fn add_site(&mut self, module: &Rc<Module>, file_offset: u64, is_return: bool) -> Site {
         let Some((binary, address)) =
             module.binary.as_ref().and_then(|binary| Some((binary, binary.address_of(file_offset)?)))
         else {
-            let frame = self.describe(module, None, file_offset);
+            self.ids_in(module);
+            let (function, unread) = (whole_module(&module.name), module.path.starts_with('/'));
+            let frame = Frame { function, offset: file_offset as i64, unread, ..frame_in(module) };
             return Site { frame: self.add(frame), ..Site::default() };
         };
-        let (frame, cfi, code) =
-            (self.add_located(module, address, false), binary.cfi(), binary.surroundings(address));
+        let (next, code, rule) =
+            (address.saturating_add(is_return.into()), binary.surroundings(address), binary.rule(address));
+        // No call left this return address: the maker of a coroutine put it there, as `makecontext` does.
+        if is_return
+            && !rule.as_ref().is_some_and(Rule::is_interruption)
+            && code.lacks_call()
+            && (binary.function(next).is_some_and(|function| function.start == next)
+                || binary.symbol(next).is_some_and(|symbol| symbol.ends_with("make_fcontext")))
+        {
+            let frame = self.add_located(module, next, false);
+            return Site { frame, rule: Some(Rule::Last(Ending::Coroutine)), ..Site::default() };
+        }
+        let frame = self.add_located(module, address, false);
         if code.is_at_pause() {
             self.pauses.insert(frame);
         }
-        let function = cfi
-            .and_then(|cfi| cfi.function(address))
-            .map(|code| Function { module: module.clone(), start: code.start });
-        Site {
-            frame,
-            rule: cfi.and_then(|cfi| cfi.rule(address)),
-            module_has_cfi: cfi.is_some(),
-            function,
-            address,
-            code,
-        }
+        let function =
+            binary.function(address).map(|code| Function { module: module.clone(), start: code.start });
+        let (is_inferred, rule) = (rule.is_none(), rule.or_else(|| binary.infer_rule(address, next)));
+        Site { frame, rule, is_inferred, is_trampoline: false, function, address, code }
     }
 
     /// A function that left by a tail call: at that jump, if it is known which.
     pub fn add_restored(&mut self, function: &Function, jump: Option<u64>) -> FrameId {
         match jump {
             Some(address) => self.add_located(&function.module, address, true),
-            None => {
-                let frame = self.describe(&function.module, Some(function.start), function.start);
-                self.add(Frame { restored: true, ..frame })
-            }
+            None => self.add_named(&function.module, function.start, true),
         }
     }
 
+    fn ids_in(&mut self, module: &Rc<Module>) -> &mut Vec<FrameId> {
+        &mut self.located.entry(module.index).or_insert_with(|| (module.clone(), Vec::new())).1
+    }
+
     fn add_located(&mut self, module: &Rc<Module>, address: u64, restored: bool) -> FrameId {
-        let frame = self.describe(module, Some(address), address);
-        let id = self.add(Frame { restored, ..frame });
-        self.located.entry(module.index).or_insert_with(|| (module.clone(), Vec::new())).1.push(id);
+        let id = self.add_named(module, address, restored);
+        self.ids_in(module).push(id);
         id
     }
 
-    fn describe(&mut self, module: &Module, address: Option<u64>, offset: u64) -> Frame {
-        let located = module.binary.as_ref().zip(address);
-        let (symbol, function) = match located.and_then(|(binary, address)| binary.symbols().find(address)) {
-            Some(symbol) => self.names(symbol),
-            None => match located.and_then(|(binary, address)| binary.cfi()?.function(address)) {
-                Some(code) => (Text::default(), format!("{}+{:#x}", module.name, code.start).into()),
-                None if module.name.starts_with('[') => (Text::default(), module.name.clone()),
-                None => (Text::default(), format!("[{}]", module.name).into()),
-            },
-        };
-        let (name, path, build_id) = (module.name.clone(), module.path.clone(), module.build_id.clone());
-        Frame { module: name, path, build_id, offset: offset as i64, function, symbol, ..Frame::default() }
+    fn add_named(&mut self, module: &Module, address: u64, restored: bool) -> FrameId {
+        let mut frame = Frame { offset: address as i64, restored, ..frame_in(module) };
+        module.binary.iter().for_each(|binary| self.name(&mut frame, binary));
+        self.add(frame)
+    }
+
+    /// With no symbol, a function goes by its address.
+    pub fn name(&mut self, frame: &mut Frame, binary: &Binary) {
+        let address = frame.offset as u64;
+        if let Some(symbol) = binary.symbol(address) {
+            (frame.symbol, frame.function) = self.names(&symbol);
+        } else if let Some(code) = binary.function(address) {
+            frame.function = format!("{}+{:#x}", frame.module, code.start).into();
+        } else if frame.function.is_empty() {
+            frame.function = whole_module(&frame.module);
+        }
     }
 
     pub fn add_kernel(&mut self, address: u64) -> FrameId {
-        let frame = match SYMBOLS.find(address) {
+        let frame = match symbols::find(address) {
             Some((found, offset)) => {
                 let (symbol, function) = self.names(found.name);
                 Frame {
@@ -170,4 +204,18 @@ impl Frames {
         self.unknown.take_if(|id| !kept.contains(id));
         self.names.clear();
     }
+}
+
+fn frame_in(module: &Module) -> Frame {
+    Frame {
+        module: module.name.clone(),
+        path: module.path.clone(),
+        build_id: module.build_id.clone(),
+        ..Frame::default()
+    }
+}
+
+/// The name for code of which nothing is known but its module.
+fn whole_module(name: &Text) -> Text {
+    if name.starts_with('[') { name.clone() } else { format!("[{name}]").into() }
 }

@@ -2,7 +2,7 @@
 
 use profiler_common::wire::{Capture, kind};
 
-use crate::kernel::symbols::SYMBOLS;
+use crate::kernel::symbols::{self, SYMBOLS};
 use crate::model::Waker;
 
 /// The ways from a hook into a probe.
@@ -58,7 +58,7 @@ pub enum Role {
 }
 
 fn name(address: u64) -> Option<&'static str> {
-    SYMBOLS.find(address).map(|(symbol, _)| symbol.name)
+    symbols::find(address).map(|(symbol, _)| symbol.name)
 }
 
 pub fn role(address: u64) -> Role {

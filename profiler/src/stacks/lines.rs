@@ -19,8 +19,9 @@ impl Frames {
     pub fn into_lines(mut self, heat: &Heat) -> Lines {
         let located = std::mem::take(&mut self.located);
         let files = || located.values().filter_map(|(module, ids)| Some((module.binary.as_ref()?, ids)));
-        let rows = &self.rows;
-        let frames = files().flat_map(|(binary, ids)| ids.iter().map(move |id| (binary, &rows[id.index()])));
+        let (rows, is_warm) = (&self.rows, heat.is_warm());
+        let warm = files().filter(|(_, ids)| is_warm(ids));
+        let frames = warm.flat_map(|(binary, ids)| ids.iter().map(move |id| (binary, &rows[id.index()])));
         let mut hot: FxHashMap<FrameId, _> =
             listing::hottest(heat, frames).into_iter().map(|hot| (hot.frame.frame_id, hot.extent)).collect();
         let (mut instructions, mut named) = (Vec::new(), sources::Named::default());
@@ -32,15 +33,29 @@ impl Frames {
                 instructions.extend(listed);
             }
             binary.forget_lines();
+            binary.forget_tables();
         }
-        for (binary, ids) in files() {
-            let all = ids.iter().flat_map(|id| self.inlined.get(id).into_iter().flatten().chain([id]));
-            named.add(binary, all.map(|id| &self.rows[id.index()].file));
-        }
-        Lines { frames: self.rows, inlined: self.inlined, instructions, sources: named.rows }
+        files().for_each(|(binary, ids)| named.add(binary, self.files_of(ids)));
+        let modules = located.values().filter(|(module, _)| module.path.starts_with('/'));
+        let modules = modules.map(|(module, _)| module.describe()).collect();
+        Lines { instructions, sources: named.rows, modules, ..self.amendments() }
     }
 
-    fn add_lines(&mut self, binary: &Binary, ids: &[FrameId]) {
+    pub fn amendments(self) -> Lines {
+        Lines {
+            frames: if self.is_amended { self.rows } else { Vec::new() },
+            inlined: self.inlined,
+            ..Lines::default()
+        }
+    }
+
+    /// The source files of these frames, and of those inlined into them.
+    pub fn files_of<'a>(&'a self, ids: &'a [FrameId]) -> impl Iterator<Item = &'a Text> {
+        let all = ids.iter().flat_map(|id| self.inlined.get(id).into_iter().flatten().chain([id]));
+        all.map(|id| &self.rows[id.index()].file)
+    }
+
+    pub fn add_lines(&mut self, binary: &Binary, ids: &[FrameId]) {
         let addresses: Vec<u64> = ids.iter().map(|id| self.rows[id.index()].offset as u64).collect();
         let mut files = FxHashSet::default();
         for (&id, source) in
@@ -70,8 +85,9 @@ impl Frames {
             }
             if frame.inlined {
                 inlined.insert(0, self.add(frame));
+                self.is_amended = true;
             } else {
-                self.rows[id.index()] = frame;
+                self.amend(id, frame);
             }
         }
         inlined

@@ -8,25 +8,20 @@ use profiler_common::wire::{Capture, KernelLock, Object, lock_flags};
 use crate::model::{Frame, LockKind};
 
 /// A part of a function's name, and the lock that it works on.
-const FUNCTIONS: [(&str, LockKind); 31] = [
+const FUNCTIONS: [(&str, LockKind); 26] = [
     ("pthread_mutex_", LockKind::Mutex),
     ("__lll_lock_", LockKind::Mutex),
     ("mtx_", LockKind::Mutex),
     ("futex::Mutex::", LockKind::Mutex),
-    ("futex::Mutex>::", LockKind::Mutex),
     ("RawMutex::", LockKind::Mutex),
-    ("RawMutex>::", LockKind::Mutex),
     ("absl::Mutex::", LockKind::Mutex),
     ("pthread_rwlock_", LockKind::RwLock),
     ("futex::RwLock::", LockKind::RwLock),
-    ("futex::RwLock>::", LockKind::RwLock),
     ("RawRwLock::", LockKind::RwLock),
-    ("RawRwLock>::", LockKind::RwLock),
     ("pthread_spin_", LockKind::Spinlock),
     ("pthread_cond_", LockKind::Condition),
     ("cnd_", LockKind::Condition),
     ("Condvar::", LockKind::Condition),
-    ("Condvar>::", LockKind::Condition),
     ("::park", LockKind::Condition),
     ("__atomic_futex_unsigned", LockKind::Condition),
     ("sem_wait", LockKind::Semaphore),

@@ -98,8 +98,12 @@ impl Locks {
         }
         let shared = if is_private { None } else { self.shared(address & WORD_PAIR, thread) };
         let known = shared.unwrap_or_else(|| {
-            let name: Text =
-                space.and_then(|space| space.variable(address)).map(variable_name).unwrap_or_default().into();
+            let name: Text = space
+                .and_then(|space| space.variable(address))
+                .as_deref()
+                .map(variable_name)
+                .unwrap_or_default()
+                .into();
             self.intern(Identity::Private(thread.process_id, address & WORD_PAIR, name.clone()), || name)
         });
         self.sightings.entry((thread.process_id, address)).or_insert(known).clone()

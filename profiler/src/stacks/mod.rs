@@ -6,6 +6,8 @@ mod catalogue;
 mod files;
 mod forgetting;
 mod frames;
+mod generated;
+mod generated_frames;
 mod kernel_frames;
 mod lines;
 mod lock_kinds;
@@ -13,6 +15,7 @@ mod locks;
 mod modules;
 mod node;
 mod processes;
+mod resolve;
 mod space;
 mod tail_calls;
 mod threads;
@@ -28,8 +31,9 @@ use self::catalogue::Catalogue;
 use self::forgetting::Ages;
 use self::locks::Locks;
 use self::processes::Processes;
+pub use self::resolve::{Resolved, resolve};
 use self::threads::Threads;
-use crate::collect::Event;
+use crate::collect::{Event, StackWindows};
 use crate::model::{Lines, Loss, Part, Target, Text};
 
 /// A name from the kernel: any bytes, up to a zero.
@@ -59,6 +63,7 @@ pub struct Assembler {
     processes: Processes,
     threads: Threads,
     catalogue: Catalogue,
+    windows: StackWindows,
     locks: Locks,
     faults: files::Faults,
     seen: node::Seen,
@@ -72,7 +77,13 @@ pub struct Assembler {
 
 impl Assembler {
     /// A live recording has a window. Its parts come with their lines.
-    pub fn new(origin_ns: u64, cpus: usize, target: &Target, window_ns: Option<i64>) -> Self {
+    pub fn new(
+        origin_ns: u64,
+        cpus: usize,
+        target: &Target,
+        window_ns: Option<i64>,
+        windows: StackWindows,
+    ) -> Self {
         let mut processes = Processes::default();
         if let Target::Command { pid, .. } = target {
             processes.expect(*pid);
@@ -86,6 +97,7 @@ impl Assembler {
             processes,
             threads: Threads::new(origin),
             catalogue,
+            windows,
             locks,
             faults,
             seen,
@@ -125,7 +137,7 @@ impl Assembler {
             Event::SlowRequest(slow) => self.slow_request(&slow),
             Event::Measured { from_ns, values } => self.measured(from_ns, time_ns, values),
             Event::Io { from_ns, accounts } => self.io(from_ns, time_ns, accounts),
-            Event::Mapped { pid, mapping } => self.processes.map(pid, &mapping),
+            Event::Mapped { pid, mapping } => self.processes.map(pid, &mapping, time_ns),
             Event::Exec { pid } => self.processes.exec(pid),
             Event::Lost(loss, count) => {
                 self.lose(loss, count);
@@ -184,7 +196,7 @@ impl Assembler {
             thread.unconfirmed.take_if(|(read_ns, _)| *read_ns <= time_ns).map(|(_, stack)| stack);
         let (row, since_ns, known) = (thread.row.clone(), report.ledger.since_ns, thread.asleep_at.take());
         let place = match confirmed.filter(|stack| stack.capture.occasion.absence.start_ns == since_ns) {
-            Some(stack) => Some(self.sleeper_place(&stack, &row)),
+            Some(mut stack) => Some(self.sleeper_place(&mut stack, &row)),
             None => known.filter(|(start_ns, _)| *start_ns == since_ns).map(|(_, place)| place),
         };
         let Some(mut place) = place else { return };

@@ -3,6 +3,7 @@
 use profiler_common::wire::{Report, kind};
 use rustc_hash::FxHashMap;
 
+use super::generated::Generated;
 use super::modules::Modules;
 use super::space::AddressSpace;
 use super::text;
@@ -27,6 +28,15 @@ impl Process {
     /// A process with no id is a command that has yet to exec.
     fn is_followed(&self) -> bool {
         self.threads > 0 || self.id == ProcessId::NONE
+    }
+
+    /// `ids` are the process's and one of its threads'.
+    fn map(&mut self, (pid, tid): (u32, u32), mapping: &Mapping, time_ns: u64, modules: &mut Modules) {
+        let module = modules.open(mapping, tid, clock::unix_ns(time_ns));
+        if module.is_generated() {
+            self.space.generated.get_or_insert_with(|| Generated::new(pid, None)).locate();
+        }
+        self.space.map(mapping, module);
     }
 }
 
@@ -54,6 +64,9 @@ impl Processes {
             _ => self.by_pid.remove(&report.pid).filter(Process::is_followed),
         };
         let mut process = source.unwrap_or_default();
+        if let Some(parent) = process.space.generated.take_if(|generated| generated.pid != report.pid) {
+            process.space.generated = Some(Generated::new(report.pid, Some(parent)));
+        }
         if is_new || process.id == ProcessId::NONE {
             let leader = (report.tid != report.pid).then(|| proc::name(report.pid)).flatten();
             (process.id, process.name) =
@@ -110,9 +123,9 @@ impl Processes {
     }
 
     /// The kernel reports the mappings of every process. Those of others are dropped unopened.
-    pub fn map(&mut self, pid: u32, mapping: &Mapping) {
+    pub fn map(&mut self, pid: u32, mapping: &Mapping, time_ns: u64) {
         if let Some(process) = self.by_pid.get_mut(&pid).filter(|process| process.is_followed()) {
-            process.space.map(mapping, self.modules.open(mapping, pid));
+            process.map((pid, pid), mapping, time_ns, &mut self.modules);
         }
     }
 
@@ -133,12 +146,14 @@ impl Processes {
         }
     }
 
-    pub fn forget_unused_modules(&mut self) {
-        self.modules.forget_unused();
+    pub fn forget_lines(&self) {
+        self.modules.forget_lines();
     }
 
     pub fn forget_ended(&mut self) {
         self.by_pid.retain(|_, process| process.is_followed());
+        let mapped = self.by_pid.values().flat_map(|process| process.space.modules());
+        self.modules.sweep(&mapped.map(|module| module.index).collect());
     }
 }
 
@@ -147,6 +162,6 @@ fn read_mappings(process: &mut Process, pid: u32, tid: u32, modules: &mut Module
     let mappings = within_reason(pid, move || proc::mappings(tid));
     process.is_unread = mappings.is_none();
     for mapping in mappings.into_iter().flatten() {
-        process.space.map(&mapping, modules.open(&mapping, tid));
+        process.map((pid, tid), &mapping, process.read_ns, modules);
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use super::generated::Generated;
 use super::modules::Module;
 use crate::kernel::proc::Mapping;
 
@@ -16,16 +17,20 @@ struct Region {
 
 /// A fork shares its parent's regions until either maps something.
 #[derive(Clone, Default)]
-pub struct AddressSpace(Rc<BTreeMap<u64, Region>>);
+pub struct AddressSpace {
+    regions: Rc<BTreeMap<u64, Region>>,
+    /// Once it has memory with code in it.
+    pub generated: Option<Rc<Generated>>,
+}
 
 impl AddressSpace {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.regions.is_empty()
     }
 
     /// The kernel does not report unmapping: a new mapping replaces whatever it overlaps.
     pub fn map(&mut self, mapping: &Mapping, module: Rc<Module>) {
-        let regions = Rc::make_mut(&mut self.0);
+        let regions = Rc::make_mut(&mut self.regions);
         while let Some((&start, old)) =
             regions.range_mut(..mapping.end).next_back().filter(|(_, old)| old.end > mapping.start)
         {
@@ -43,20 +48,18 @@ impl AddressSpace {
     /// The module at an address, and the offset in its file.
     pub fn find(&self, address: u64) -> Option<(&Rc<Module>, u64)> {
         let (start, region) =
-            self.0.range(..=address).next_back().filter(|(_, region)| address < region.end)?;
+            self.regions.range(..=address).next_back().filter(|(_, region)| address < region.end)?;
         Some((&region.module, region.offset.wrapping_add(address - start)))
     }
 
     pub fn modules(&self) -> impl Iterator<Item = &Rc<Module>> {
-        self.0.values().map(|region| &region.module)
+        self.regions.values().map(|region| &region.module)
     }
 
     /// The symbol of a static variable. Only code is tracked, but a module's data lies above its code.
-    pub fn variable(&self, address: u64) -> Option<&str> {
-        let (start, region) = self.0.range(..=address).next_back()?;
-        let binary = region.module.binary.as_ref()?;
-        let linked = binary.code_address(region.offset)?.wrapping_add(address - start);
-        (linked < binary.end).then(|| binary.symbols().find(linked))?
+    pub fn variable(&self, address: u64) -> Option<String> {
+        let (start, region) = self.regions.range(..=address).next_back()?;
+        region.module.binary.as_ref()?.variable(region.offset, address - start)
     }
 }
 
@@ -74,9 +77,10 @@ mod tests {
         for index in 0..500 {
             let (start, offset) = (random.u64(..64), random.u64(..1000));
             let (end, path) = (start + random.u64(1..16), format!("/no such file/{index}").into());
-            let mapping = Mapping { start, end, offset, path, file: FileId::Inode(1) };
+            let mapping =
+                Mapping { start, end, offset, path, file: FileId::Inode { device: (0, 0), inode: 0 } };
             let (parent, parent_expected) = (space.clone(), expected);
-            space.map(&mapping, modules.open(&mapping, 0));
+            space.map(&mapping, modules.open(&mapping, 0, 0));
             (start..end)
                 .for_each(|address| expected[address as usize] = Some((index, offset + address - start)));
             for (space, expected) in [(&space, expected), (&parent, parent_expected)] {

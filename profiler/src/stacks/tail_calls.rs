@@ -80,7 +80,7 @@ impl Search<'_> {
     /// The functions that a destination can be: several, if a symbol has versions.
     fn resolve(&self, from: &Rc<Module>, destination: &Destination) -> Vec<Function> {
         let at = |module: &Rc<Module>, start: u64| {
-            let function = module.binary.as_ref()?.cfi()?.function(start)?;
+            let function = module.binary.as_ref()?.function(start)?;
             (function.start == start).then(|| Function { module: module.clone(), start })
         };
         let defined_in = |module: &Rc<Module>, name: &str| {
@@ -105,6 +105,6 @@ impl Search<'_> {
 }
 
 fn exits(function: &Function) -> Vec<Exit> {
-    let exits = |binary: &crate::binary::Binary| Some(binary.exits(binary.cfi()?.function(function.start)?));
+    let exits = |binary: &crate::binary::Binary| Some(binary.exits(binary.function(function.start)?));
     function.module.binary.as_ref().and_then(exits).unwrap_or_default()
 }

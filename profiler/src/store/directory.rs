@@ -1,11 +1,11 @@
 //! Choosing a result's directory.
 
-use std::fs::{self, DirBuilder};
+use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use super::RUN_FILE;
 
@@ -39,6 +39,14 @@ pub fn create_directory(asked: Option<&Path>) -> Result<PathBuf> {
             Err(error) => return Err(explain(&path, error)),
         }
     }
+}
+
+/// Keeps other writers out, on a file system that has locks.
+pub(super) fn lock(directory: &Path) -> Result<File> {
+    let file = File::open(directory).with_context(|| format!("cannot open {}", directory.display()))?;
+    let is_taken = matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+    ensure!(!is_taken, "{} is still being written. Try again when that has finished", directory.display());
+    Ok(file)
 }
 
 /// The result in the working directory that was written last.

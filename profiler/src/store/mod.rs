@@ -1,5 +1,6 @@
 //! A result on disk: `run.json`, and a folder of Parquet parts for each table. And the same tables in memory, for a live recording.
 
+mod amendment;
 mod directory;
 mod parts;
 mod reader;
@@ -9,6 +10,7 @@ mod table;
 mod window;
 mod writer;
 
+pub use self::amendment::Amendment;
 pub use self::directory::{create_directory, newest};
 pub use self::reader::Stored;
 pub use self::save::save;

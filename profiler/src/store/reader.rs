@@ -45,6 +45,7 @@ impl Stored {
             "{shown} has format {format}, and this profiler reads up to {FORMAT}. Upgrade it"
         );
         let run = serde_json::from_value(json).with_context(damaged)?;
+        super::amendment::finish(directory)?;
         Ok(Self { directory: directory.to_owned(), run, from_ns: 0, in_memory: None })
     }
 

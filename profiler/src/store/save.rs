@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Stored, Writer, create_directory};
 use crate::binary::listing::{self, Heat};
-use crate::binary::{Binary, sources};
+use crate::binary::{Binary, Search, sources};
 use crate::model::*;
 
 /// Writes the next of `r000`, `r001`, … in the working directory.
@@ -111,7 +111,7 @@ fn code(part: &Part, start_unix_ns: i64) -> Lines {
     }
     let files: Vec<(Binary, Vec<&Frame>)> = by_file
         .into_values()
-        .filter_map(|frames| Some((Binary::find(frames[0], &[], start_unix_ns)?, frames)))
+        .filter_map(|frames| Some((Binary::find(frames[0], &Search::default(), start_unix_ns)?, frames)))
         .collect();
     let located =
         || files.iter().flat_map(|(binary, frames)| frames.iter().map(move |&frame| (binary, frame)));
@@ -122,5 +122,6 @@ fn code(part: &Part, start_unix_ns: i64) -> Lines {
         lines.instructions.extend(instructions);
     }
     located().for_each(|(binary, frame)| named.add(binary, [&frame.file]));
-    Lines { sources: named.rows, ..lines }
+    let modules = files.iter().map(|(binary, frames)| binary.describe(&frames[0].path)).collect();
+    Lines { sources: named.rows, modules, ..lines }
 }

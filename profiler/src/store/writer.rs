@@ -1,17 +1,19 @@
 //! Writes a whole result, part by part.
 
+use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
 use super::RUN_FILE;
+use super::directory::lock;
 use super::parts::Draft;
 use super::table::TableWriter;
 use crate::binary::sources;
 use crate::model::{
-    Activity, Contention, Cost, Entry, Frame, Instruction, Io, Lines, Lock, Loss, Part, Reading, Release,
-    Request, Rows, Run, Sample, SourceFile, Stack, Thread, Wait,
+    Activity, Contention, Cost, Entry, Frame, Instruction, Io, Lines, Lock, Loss, ModuleFile, Part, Reading,
+    Release, Request, Rows, Run, Sample, SourceFile, Stack, Thread, Wait,
 };
 
 pub struct Writer {
@@ -33,6 +35,9 @@ pub struct Writer {
     system: TableWriter<Reading>,
     instructions: TableWriter<Instruction>,
     sources: TableWriter<SourceFile>,
+    modules: TableWriter<ModuleFile>,
+    /// Tells `resolve` that the result is still being written.
+    _lock: File,
 }
 
 impl Writer {
@@ -58,6 +63,8 @@ impl Writer {
             system: TableWriter::create(root, name)?,
             instructions: TableWriter::create(root, name)?,
             sources: TableWriter::create(root, name)?,
+            modules: TableWriter::create(root, name)?,
+            _lock: lock(root)?,
             run,
         };
         write_run(root, &writer.run)?;
@@ -86,8 +93,8 @@ impl Writer {
 
     /// Adds the lines and the code. Old frames keep their ids, so the result is sound after each file.
     pub fn finish(mut self, lines: Lines, complete: bool, cost: impl FnOnce() -> Cost) -> Result<()> {
-        let Lines { frames, inlined, instructions, sources } = lines;
-        if !inlined.is_empty() {
+        let Lines { frames, inlined, instructions, sources, modules } = lines;
+        if !frames.is_empty() {
             self.frames
                 .add(&Rows { settled: frames[self.frame_count..].to_vec(), provisional: Vec::new() })?;
             self.frames
@@ -98,6 +105,7 @@ impl Writer {
             })?;
         }
         self.instructions.add(&Rows { settled: instructions, provisional: Vec::new() })?;
+        self.modules.add(&Rows { settled: modules, provisional: Vec::new() })?;
         // Debug data can name any path, so these are read here, with the user's rights.
         self.sources.add(&Rows { settled: sources::stamp(sources), provisional: Vec::new() })?;
         write_run(&self.root, &Run { complete, cost: cost(), ..self.run })

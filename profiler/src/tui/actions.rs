@@ -163,6 +163,7 @@ impl App {
                 self.settings.time = [Time::Waiting, Time::Both, Time::Cpu][self.settings.time as usize]
             }
             Action::Idle => self.settings.no_idle ^= true,
+            Action::FullNames => self.settings.full_names ^= true,
             Action::Target(step) => {
                 let shown =
                     self.sheet().analysis.as_ref().and_then(|analysis| analysis.page.fact("target_cpus"));

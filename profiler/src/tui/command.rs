@@ -54,7 +54,8 @@ pub fn report(directories: &[&Path], query: &Query, origin_ns: i64) -> String {
     option("function", &mut filter.functions.iter().cloned());
     option("source-dir", &mut paths(&query.source_directories).into_iter().filter(|_| is(View::Source)));
     option("binary-dir", &mut paths(&query.binary_directories).into_iter().filter(|_| is(View::Source)));
-    let flags = [(query.no_inline, "--no-inline"), (query.no_idle, "--no-idle")];
+    let flags =
+        [(query.no_inline, "--no-inline"), (query.no_idle, "--no-idle"), (query.full_names, "--full-names")];
     words.extend(flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag.to_owned()));
     words.join(" ")
 }

@@ -30,6 +30,7 @@ pub enum Action {
     Unfilter,
     Time,
     Idle,
+    FullNames,
     Zoom(isize),
     Mark,
     Target(isize),
@@ -184,6 +185,7 @@ pub const BINDINGS: &[Binding] = &[
     ),
     bind(&[(Char('F'), Unfilter)], App::is_filtered, ("unfilter", 1), "Drop every filter"),
     bind(&[(Char('i'), Idle)], is_tree, UNLISTED, "Show or hide idle waits"),
+    bind(&[(Char('a'), FullNames)], always, UNLISTED, "Full names, with their arguments, or short ones"),
     bind(&[(Char('S'), Save)], is_live, ("save", 1), "Save the window as a result"),
     bind(
         &[(Char('/'), Find), (Char('n'), Match(1)), (Char('N'), Match(-1))],

@@ -176,6 +176,14 @@ const SUMMARY: &[Row] = &[
 
 pub const PAGES: &[Page] = &[
     page(Tab::Summary, "Summary", SUMMARY),
+    page(
+        Tab::Summary,
+        "Quality",
+        &[fill(
+            1,
+            &[table(View::Quality, "", "module ?stacks unnamed_percent ??no_line_percent cut_percent why")],
+        )],
+    ),
     Page {
         groupings: BY_ANY,
         ..page(

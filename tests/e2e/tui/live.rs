@@ -98,10 +98,12 @@ fn what_has_left_the_window_is_forgotten_and_its_ids_serve_again() {
     let (frames, stacks): (Vec<Frame>, Vec<Stack>) = (stored.load(&[]).unwrap(), stored.load(&[]).unwrap());
     assert!(frames.iter().all(|frame| &*frame.module != "cpu"));
     let of_locks = |stack: &Stack| stack.functions.iter().any(|name| &**name == "long_holder");
-    let sleeper = stacks
-        .iter()
-        .rposition(|stack| stack.frame_ids.iter().any(|id| &*frames[id.index()].module == "sleep"));
-    assert!(stacks.iter().position(of_locks) < sleeper, "no id was used again");
+    // With no id used twice, the last program's stacks would all come after those that were forgotten.
+    let is_in =
+        |stack: &Stack, module| stack.frame_ids.iter().any(|id| &*frames[id.index()].module == module);
+    let first = stacks.iter().position(|stack| is_in(stack, "locks")).unwrap();
+    let is_older = |stack: &Stack| stack.frame_ids.is_empty() || is_in(stack, "sleep");
+    assert!(first == 0 || stacks[first..].iter().any(is_older), "no id was used again");
     for stack in stacks.iter().filter(|stack| of_locks(stack)) {
         assert!(stack.functions.iter().any(|name| &**name == "slow_thread"), "{:?}", stack.functions);
     }

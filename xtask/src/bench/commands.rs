@@ -7,6 +7,37 @@ use xshell::{Cmd, cmd};
 
 use super::{Bench, print_table};
 
+pub const OURS: &str = "profiler record -F 941 -o out --";
+pub const PERF: &str = "perf record --no-bpf-event -F 941 -e cpu-clock -z --call-graph dwarf -o out --";
+/// The functions that threads begin in, as perf names them.
+const ROOTS: [&str; 6] = ["_start", "_dl_start_user", "clone", "clone3", "thread_start", "GI___clone3"];
+
+/// The percentage of perf's stacks that are complete, and each one's leaf and module.
+pub fn perf_samples(bench: &Bench) -> Result<(f64, Vec<(String, String)>)> {
+    let script = bench
+        .command("perf script -i out --no-inline --max-stack 1000 -F ip,sym,dso")
+        .ignore_stderr()
+        .output()?;
+    let frame = |line: &str| {
+        let (function, module) = line.trim().split_once(' ')?.1.strip_suffix(')')?.rsplit_once(" (")?;
+        Some((function.to_owned(), module.to_owned()))
+    };
+    let (mut complete, mut leaves) = (0, Vec::new());
+    for stack in String::from_utf8_lossy(&script.stdout).split("\n\n") {
+        let frames: Vec<_> = stack.lines().filter_map(frame).collect();
+        // In a stripped program `_start` has no name, but the function that it calls does.
+        let is_root = |(name, _): &(String, String)| {
+            name.starts_with("__libc_start_main") || ROOTS.contains(&name.strip_prefix("__").unwrap_or(name))
+        };
+        complete += usize::from(
+            frames.iter().rev().take(3).any(is_root)
+                || frames.last().is_some_and(|(_, module)| module.starts_with("[kernel")),
+        );
+        leaves.extend(frames.into_iter().next());
+    }
+    Ok((100.0 * complete as f64 / leaves.len() as f64, leaves))
+}
+
 fn seconds(command: Cmd) -> Result<f64> {
     let start = Instant::now();
     command.quiet().ignore_stdout().ignore_stderr().run()?;
@@ -32,11 +63,10 @@ pub fn start(bench: &Bench) -> Result<()> {
 }
 
 pub fn compile(bench: &Bench) -> Result<()> {
-    const OURS: &str = "profiler record -F 941 -o out --";
-    const PERF: &str = "perf record --no-bpf-event -F 941 -e cpu-clock -z --call-graph dwarf -o out --";
     let (sh, source) = (&bench.sh, bench.workloads.join("big.cpp"));
     // The command times itself, so that a tool's start and finish are not in its figure.
     let script = r#"date +%s.%N > began; g++ -O2 -c "$0"; date +%s.%N > ended"#;
+    let mut inlined_report = None;
     let figures = bench.medians(&["env", OURS, PERF], |&tool| {
         let mut whole = seconds(bench.command(tool).args(["sh", "-c", script]).arg(&source))?;
         let clock = |file| anyhow::Ok(sh.read_file(file)?.trim().parse::<f64>()?);
@@ -49,12 +79,10 @@ pub fn compile(bench: &Bench) -> Result<()> {
             }
             PERF => {
                 whole += seconds(bench.command("perf report -i out --stdio --no-inline"))?;
-                let stacks =
-                    bench.command("perf script -i out --no-inline -F ip,sym").ignore_stderr().read()?;
-                let roots: Vec<&str> =
-                    stacks.split("\n\n").filter_map(|stack| stack.trim().lines().last()).collect();
-                100.0 * roots.iter().filter(|root| root.ends_with(" _start")).count() as f64
-                    / roots.len() as f64
+                if inlined_report.is_none() {
+                    inlined_report = Some(seconds(bench.command("perf report -i out --stdio"))?);
+                }
+                perf_samples(bench)?.0
             }
             _ => return Ok([compile, 0.0, 0.0, 0.0]),
         };
@@ -73,6 +101,12 @@ pub fn compile(bench: &Bench) -> Result<()> {
     let rows = [
         row(&format!("The compile, s ({:.2} alone)", figures[0][0]), 0, 1.0, 2),
         row("All other time, up to a report, s", 1, 1.0, 2),
+        vec![
+            "The same, against perf's default report alone, with inlined functions (one round), s".to_owned(),
+            format!("{:.2}", figures[1][1]),
+            format!("{:.2}", inlined_report.unwrap_or(f64::NAN)),
+            format!("{:.2}", figures[1][1] / inlined_report.unwrap_or(f64::NAN)),
+        ],
         row("The result, kB", 2, 1e-3, 0),
         row("Complete stacks, %", 3, 1.0, 1),
     ];

@@ -2,6 +2,7 @@
 
 mod block;
 mod commands;
+mod programs;
 mod switch;
 
 use std::path::{Path, PathBuf};
@@ -25,6 +26,8 @@ pub enum Benchmark {
     Sysbench,
     /// Slowdown, result size, time to an answer and whole stacks, on a g++ compile
     Compile,
+    /// Whole stacks and hot functions, on real programs
+    Programs,
     /// Time added to a block request
     Block,
     /// Recording `true`
@@ -43,7 +46,8 @@ pub struct Bench {
 
 /// Builds, and then runs again as root in namespaces of its own, where the peers can have their tracefs.
 pub fn prepare(sh: &Shell) -> Result<()> {
-    tools::packages(sh, &["g++", "linux-perf", "libbpf-tools", "sysbench", "fio"])?;
+    tools::packages(sh, &["g++", "linux-perf", "libbpf-tools", "sysbench", "fio", "libc6-dbg"])?;
+    tools::packages(sh, &["python3", "sqlite3", "redis-server", "redis-tools", "xz-utils", "nodejs"])?;
     cmd!(sh, "cargo build --release --locked --workspace --all-targets").run()?;
     let script = format!(
         r#"mount -t tracefs none /sys/kernel/tracing; mount --bind /proc {HOST_PROC}; exec {} "$@" --prepared"#,
@@ -79,6 +83,7 @@ pub fn run(sh: &Shell, chosen: &[Benchmark], rounds: usize) -> Result<()> {
             Benchmark::Futex => switch::ping_pong(&bench, true),
             Benchmark::Sysbench => switch::sysbench(&bench),
             Benchmark::Compile => commands::compile(&bench),
+            Benchmark::Programs => programs::run(&bench),
             Benchmark::Block => block::run(&bench),
             Benchmark::Start => commands::start(&bench),
             Benchmark::Interface => {

@@ -11,7 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::source::Source;
 use super::tally::Tally;
 use super::{Fold, Query};
-use crate::binary::{Binary, sources};
+use crate::binary::{Binary, Search, sources};
 use crate::model::{Frame, FrameId, Instruction, LockId, Release, SourceFile, StackId, Text};
 
 #[derive(Clone, Copy, Default)]
@@ -124,9 +124,10 @@ impl<'a> Listing<'a> {
                     .map(<[_]>::to_vec)
                     .or_else(|| {
                         let find = || {
+                            let directories = self.query.binary_directories.clone();
                             Binary::find(
                                 frame,
-                                &self.query.binary_directories,
+                                &Search { directories, ..Search::default() },
                                 source.stored.run.start_unix_ns,
                             )
                         };
@@ -179,7 +180,7 @@ impl Fold for Listing<'_> {
                 by_stack.entry(stack).or_default().caused_ns += time_ns;
             }
         }
-        let is_subject = source.filter.subjects(source.frames);
+        let is_subject = source.filter.subjects(source.short_frames());
         for (stack, times) in by_stack {
             self.add_stack(source, &source.stack(stack).frame_ids, &is_subject, times);
         }

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use super::{Finding, Quality, Scale};
 use crate::analysis::View;
 use crate::analysis::library::{Site, Spot, source_line};
+use crate::analysis::quality::lacking_maps;
 use crate::analysis::source::Source;
 use crate::analysis::tally::Tally;
 use crate::analysis::units::share;
@@ -52,6 +53,7 @@ impl CpuUse {
                 *wall_ns += running.wall_ns(sample.time_ns, sample.weight_ns);
             }
         })?;
+        let lacking = lacking_maps(source.frames);
         for (stack, (samples, time_ns, wall_ns)) in
             source.stacks.iter().zip(by_stack).filter(|(_, sums)| sums.0 > 0)
         {
@@ -60,6 +62,9 @@ impl CpuUse {
             if let Some(leaf) = source.frames_of(stack.stack_id).next().filter(|leaf| leaf.symbol.is_empty())
             {
                 quality.unnamed.add(leaf.module.to_string(), samples);
+            }
+            if let Some(runtime) = stack.frame_ids.iter().find_map(|id| lacking[id.index()]) {
+                quality.unmapped.add(runtime, samples);
             }
             self.samples += samples;
             self.add_stack(source, stack.stack_id, time_ns, wall_ns);

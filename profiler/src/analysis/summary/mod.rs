@@ -14,12 +14,13 @@ use self::threading::Threading;
 use super::concurrency::Concurrency;
 use super::grouping::Grouping;
 use super::interference::Interference;
+use super::quality::map_advice;
 use super::source::Source;
 use super::tally::Tally;
 use super::threads::{StateTimes, state_key};
 use super::units::{count, duration, share};
 use super::{Category, Cell, Column, Fold, Page, Query, Table, View, name_of};
-use crate::model::{Cost, Ending, State, Target, Text};
+use crate::model::{Cost, Ending, Runtime, State, Target, Text};
 
 const MAX_FINDINGS: usize = 5;
 /// Only the first finding is shown if it could gain less than this.
@@ -112,6 +113,8 @@ pub struct Quality {
     incomplete: Tally<Ending>,
     /// Samples in code that has no symbol, by module.
     unnamed: Tally<String>,
+    /// Samples under a runtime that wrote no perf map.
+    unmapped: Tally<Runtime>,
     lost: u64,
 }
 
@@ -372,8 +375,13 @@ impl Quality {
             self.samples >= MIN_SAMPLES_FOR_NAMES && self.unnamed.total() * 20 >= self.samples as i64
         }) {
             let unnamed = share(self.unnamed.total(), self.samples as i64);
-            sentences.push(format!("{unnamed} of samples are in code with no symbol, mostly in {module}."));
+            sentences.push(format!(
+                "{unnamed} of samples are in code with no symbol, mostly in {module}: see --view quality."
+            ));
         }
+        let unmapped =
+            self.unmapped.ranked().into_iter().filter(|&(_, samples)| samples * 20 >= self.samples as i64);
+        sentences.extend(unmapped.map(|(&runtime, _)| format!("{}.", map_advice(runtime))));
         sentences
     }
 }

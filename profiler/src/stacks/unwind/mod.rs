@@ -1,27 +1,32 @@
 //! Walks a copy of a user stack, and says why the walk ended.
 
+mod memory;
 mod x86_64;
 
 use std::rc::Rc;
 
 use gimli::{Encoding, EndianSlice, EvaluationResult, Expression, Format, LittleEndian, Location, Value};
-use profiler_common::wire::{Capture, user_part};
 
+pub use self::memory::Memory;
 use self::x86_64 as arch;
-use self::x86_64::{FRAME_POINTER, RETURN_ADDRESS, STACK_POINTER};
 use super::frames::Site;
-use crate::binary::cfi::{Recipe, Register, Rule};
+use crate::binary::cfi::{FRAME_POINTER, RETURN_ADDRESS, Recipe, Register, Rule, STACK_POINTER};
 use crate::model::{Ending, FrameId};
 
 /// No copy holds more, except by a loop through forged signal frames.
 const MAX_FRAMES: usize = 1 << 17;
 const MAX_EXPRESSION_STEPS: u32 = 100;
+/// A frame pointer further up than this is some other number.
+const MAX_FRAME_BYTES: u64 = 1 << 30;
+/// The frames that a C library has above `main`, or above a thread's function, are no larger.
+const START_FRAME_BYTES: u64 = 160;
 
 /// What the walk needs to know about a process's code.
 pub trait Code {
-    fn site(&mut self, address: u64) -> Option<Rc<Site>>;
-    /// Whether a call ends just before an address. `None` for mapped code that cannot be read.
-    fn follows_call(&mut self, address: u64) -> Option<bool>;
+    /// For a return address, `address` is the byte before it.
+    fn site(&mut self, address: u64, is_return: bool) -> Option<Rc<Site>>;
+    /// Whether a return address can point there. `None` for mapped code that cannot be read.
+    fn can_return_to(&mut self, address: u64) -> Option<bool>;
     /// Appends the frames that tail calls took from between these two, innermost first.
     fn restore(&mut self, callee: &Site, caller: &Site, frames: &mut Vec<FrameId>);
 }
@@ -34,48 +39,59 @@ pub struct Walk {
 }
 
 /// Appends the user frames, leaf first.
-pub fn walk(capture: &Capture, bytes: &[u8], code: &mut impl Code, frames: &mut Vec<FrameId>) -> Walk {
-    let mut cursor = Cursor { capture, bytes, registers: arch::by_number(&capture.registers).map(Some) };
+pub fn walk(memory: &Memory, code: &mut impl Code, frames: &mut Vec<FrameId>) -> Walk {
+    let leaf = &memory.capture().registers;
+    let mut cursor = Cursor { memory, registers: arch::by_number(leaf).map(Some) };
     let mut guessed = false;
     // A return address may lie past the end of its function, so it is looked up inside its call.
-    let mut is_return_address = false;
+    let mut is_return = false;
     let mut callee: Option<Rc<Site>> = None;
     let ending = loop {
         let Some(ip) = cursor.get(RETURN_ADDRESS) else { break cursor.out_of_reach() };
-        let is_leaf = cursor.get(STACK_POINTER) == Some(capture.registers.sp) && ip == capture.registers.ip;
-        let mut site = code.site(ip.wrapping_sub(is_return_address.into()));
-        if is_leaf
-            && arch::is_in_call(&capture.registers)
-            && site.as_ref().is_none_or(|site| site.rule.is_none())
+        let mut site = code.site(ip.wrapping_sub(is_return.into()), is_return);
+        if callee.is_none()
+            && arch::is_in_call(leaf)
+            && site.as_ref().is_none_or(|site| !site.has_unwind_data())
         {
             // The system call may have been its function's last instruction.
-            site = code.site(ip.wrapping_sub(1));
+            site = code.site(ip.wrapping_sub(1), true);
         }
-        let Some(site) = site else { break if ip == 0 { Ending::Unreadable } else { Ending::UnknownCode } };
-        if let Some(callee) = callee.replace(site.clone()).filter(|_| is_return_address) {
+        let Some(site) = site else {
+            break match ip {
+                // Many libraries mark the base of a coroutine so.
+                0 if memory.is_capped() && callee.is_some_and(|callee| callee.has_unwind_data()) => {
+                    Ending::Coroutine
+                }
+                0 => Ending::Unreadable,
+                _ => Ending::UnknownCode,
+            };
+        };
+        let is_newborn = callee.is_none() && arch::is_newborn(leaf);
+        if let Some(callee) = callee.replace(site.clone()).filter(|_| is_return) {
             code.restore(&callee, &site, frames);
         }
         frames.push(site.frame);
         let stepped = match &site.rule {
+            _ if leaf.is_32_bit() => Err(Ending::Bits32),
             _ if frames.len() > MAX_FRAMES => Err(Ending::TooDeep),
-            Some(rule) => cursor.step(rule),
-            None if cursor.is_at_entry() || (is_leaf && arch::is_newborn(&capture.registers)) => {
-                Err(Ending::FirstFrame)
-            }
-            None => cursor.guess(site.module_has_cfi, code).inspect(|()| guessed = true),
+            Some(rule) if site.has_unwind_data() => cursor.step(rule),
+            Some(Rule::Last(ending)) => Err(*ending),
+            _ if is_newborn || cursor.is_at_entry() => Err(Ending::FirstFrame),
+            _ => cursor.guess(&site, code).inspect(|_| guessed = true),
         };
         match stepped {
-            Ok(()) => is_return_address = !site.rule.as_ref().is_some_and(|rule| rule.is_signal_frame),
+            Ok(caller) => cursor = caller,
             Err(ending) => break ending,
         }
+        is_return = !site.rule.as_ref().is_some_and(Rule::is_interruption);
     };
     Walk { ending, guessed }
 }
 
 /// The registers of one frame.
+#[derive(Clone, Copy)]
 struct Cursor<'a> {
-    capture: &'a Capture,
-    bytes: &'a [u8],
+    memory: &'a Memory<'a>,
     registers: [Option<u64>; arch::REGISTERS],
 }
 
@@ -85,67 +101,74 @@ impl Cursor<'_> {
     }
 
     fn read(&self, address: u64) -> Option<u64> {
-        let at = usize::try_from(address.checked_sub(self.capture.stack_base)?).ok()?;
-        Some(u64::from_ne_bytes(*self.bytes.get(at..)?.first_chunk()?))
+        self.memory.read(address)
     }
 
     fn out_of_reach(&self) -> Ending {
-        if self.capture.user_part == user_part::CAPPED { Ending::TooDeep } else { Ending::Unreadable }
+        if self.memory.is_capped() { Ending::TooDeep } else { Ending::Unreadable }
     }
 
     /// The dynamic loader's entry code has no unwind data, but runs at the very top of the stack.
     fn is_at_entry(&self) -> bool {
-        self.get(STACK_POINTER).is_some_and(|sp| sp.abs_diff(self.capture.start_stack) <= 16)
+        self.get(STACK_POINTER).is_some_and(|sp| sp.abs_diff(self.memory.capture().start_stack) <= 16)
     }
 
-    fn step(&mut self, rule: &Rule) -> Result<(), Ending> {
-        if rule.saved.contains(&(RETURN_ADDRESS, Recipe::Undefined)) {
-            return Err(Ending::FirstFrame);
-        }
-        let cfa = self.evaluate(&rule.cfa, None).ok_or(self.out_of_reach())?;
-        let mut caller = self.registers;
-        (caller[usize::from(STACK_POINTER)], caller[usize::from(RETURN_ADDRESS)]) = (Some(cfa), None);
-        for (register, recipe) in &rule.saved {
-            if let Some(value) = caller.get_mut(usize::from(*register)) {
+    fn step(&self, rule: &Rule) -> Result<Self, Ending> {
+        let (cfa, saved) = match rule {
+            Rule::Step { cfa, saved, .. } => (self.evaluate(cfa, None).ok_or(self.out_of_reach())?, saved),
+            Rule::Last(ending) => return Err(*ending),
+        };
+        let mut caller = *self;
+        caller.registers[usize::from(STACK_POINTER)] = Some(cfa);
+        caller.registers[usize::from(RETURN_ADDRESS)] = None;
+        for (register, recipe) in saved {
+            if let Some(value) = caller.registers.get_mut(usize::from(*register)) {
                 *value = self.evaluate(recipe, Some(cfa));
             }
         }
         // `vfork` keeps its return address in a register, so the stack pointer may stay where it is.
-        let place = |registers: &[Option<u64>]| {
-            (registers[usize::from(STACK_POINTER)], registers[usize::from(RETURN_ADDRESS)])
-        };
-        let (old, new) = (place(&self.registers), place(&caller));
-        if new == old || (new.0 < old.0 && !rule.is_signal_frame) {
-            return Err(Ending::Unreadable);
+        let [old, new] = [self, &caller].map(|frame| (frame.get(STACK_POINTER), frame.get(RETURN_ADDRESS)));
+        if new == old || (new.0 < old.0 && !rule.is_interruption()) {
+            Err(Ending::Unreadable)
+        } else {
+            Ok(caller)
         }
-        self.registers = caller;
-        Ok(())
     }
 
     /// Crosses a frame that has no unwind data, if there is good evidence of its caller.
-    fn guess(&mut self, module_has_cfi: bool, code: &mut impl Code) -> Result<(), Ending> {
+    fn guess(&self, site: &Site, code: &mut impl Code) -> Result<Self, Ending> {
         let sp = self.get(STACK_POINTER).ok_or(Ending::NoUnwindData)?;
-        let fp = self.get(FRAME_POINTER).filter(|&fp| fp >= sp && fp % 8 == 0);
-        // In a file that has unwind data, the gaps are start-up stubs and system-call wrappers, with tiny frames.
-        let slot = arch::first_return_slot(sp);
-        let is_stub = module_has_cfi
-            && fp != Some(sp)
-            && self.read(slot).and_then(|to| code.follows_call(to)) == Some(true);
-        let (slot, caller_fp) = match fp {
-            _ if is_stub => (slot, self.get(FRAME_POINTER)),
-            Some(fp) => (fp.wrapping_add(8), self.read(fp)),
-            None => return Err(Ending::NoUnwindData),
+        let is_on_stack = |fp: &u64| {
+            fp.is_multiple_of(8)
+                && fp.wrapping_sub(sp) < MAX_FRAME_BYTES
+                && (self.memory.is_capped() || self.memory.has(*fp))
         };
-        let to = self
-            .read(slot)
-            .filter(|&to| is_stub || code.follows_call(to) != Some(false))
-            .ok_or(Ending::NoUnwindData)?;
-        for (register, value) in
-            [(STACK_POINTER, Some(slot + 8)), (FRAME_POINTER, caller_fp), (RETURN_ADDRESS, Some(to))]
-        {
-            self.registers[usize::from(register)] = value;
+        let fp = self.get(FRAME_POINTER).filter(is_on_stack);
+        let by_pointer = Rule::called(FRAME_POINTER, 16, [(FRAME_POINTER, Recipe::AtCfa(-16))]);
+        let by_slot = |slot: u64| Rule::called(STACK_POINTER, slot.wrapping_sub(sp) as i64 + 8, []);
+        let trampoline = (site.is_trampoline && fp != Some(sp)).then(|| by_slot(arch::first_return_slot(sp)));
+        let mut ending = Ending::NoUnwindData;
+        for rule in site.rule.iter().chain(&trampoline).chain(fp.map(|_| &by_pointer)) {
+            let Ok(caller) = self.step(rule) else { continue };
+            match caller.get(RETURN_ADDRESS) {
+                Some(to) if rule.is_interruption() || code.can_return_to(to) != Some(false) => {
+                    return Ok(caller);
+                }
+                // A far page may hold the answer, and the next rule would then be a worse one.
+                None if self.memory.is_capped() => return Err(Ending::TooDeep),
+                None => ending = Ending::Unreadable,
+                Some(_) => {}
+            }
         }
-        Ok(())
+        // The code that calls `main` never returns, which leaves no trace of its frame's size but what is above it.
+        let leads_to_start = |slot: &u64| {
+            let to = self.memory.has(*slot).then(|| self.read(*slot)).flatten();
+            let caller =
+                to.filter(|&to| code.can_return_to(to) == Some(true)).and_then(|to| code.site(to - 1, true));
+            caller.is_some_and(|caller| caller.rule == Some(Rule::Last(Ending::FirstFrame)))
+        };
+        let mut slots = (arch::first_return_slot(sp)..sp.saturating_add(START_FRAME_BYTES)).step_by(16);
+        self.step(&by_slot(slots.find(leads_to_start).ok_or(ending)?))
     }
 
     fn evaluate(&self, recipe: &Recipe, cfa: Option<u64>) -> Option<u64> {

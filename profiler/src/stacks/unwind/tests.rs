@@ -2,7 +2,10 @@
 
 use bytemuck::Zeroable;
 
+use profiler_common::wire::{Capture, user_part};
+
 use super::*;
+use crate::collect::RawStack;
 
 const BASE: u64 = 0x7000;
 /// Each function is 0x100 bytes, and its number is its frame id.
@@ -12,49 +15,49 @@ const START: u64 = 0x300;
 const SIGNAL_RETURN: u64 = 0x400;
 const STUB: u64 = 0x500;
 const JIT: u64 = 0x600;
+const HUGE_FRAME: u64 = 0x700;
 
 struct Example;
 
 impl Code for Example {
-    fn site(&mut self, address: u64) -> Option<Rc<Site>> {
-        let rule = |size, recipe, is_signal_frame| {
-            Some(Rule {
-                cfa: Recipe::Register(STACK_POINTER, size),
-                saved: [(RETURN_ADDRESS, recipe)].into(),
-                is_signal_frame,
-            })
-        };
+    fn site(&mut self, address: u64, _: bool) -> Option<Rc<Site>> {
         let function = address & !0xff;
         let rule = match function {
-            LEAF => rule(8, Recipe::AtCfa(-8), false),
-            BIG_FRAME => rule(24, Recipe::AtCfa(-8), false),
-            START => rule(8, Recipe::Undefined, false),
+            LEAF => Some(Rule::called(STACK_POINTER, 8, [])),
+            BIG_FRAME => Some(Rule::called(STACK_POINTER, 24, [])),
+            HUGE_FRAME => Some(Rule::called(STACK_POINTER, 2 << 20, [])),
+            START => Some(Rule::Last(Ending::FirstFrame)),
             // DW_OP_breg7 (rsp) + 0
-            SIGNAL_RETURN => rule(8, Recipe::AtExpression([0x77, 0].into()), true),
+            SIGNAL_RETURN => Some(Rule::Step {
+                cfa: Recipe::Register(STACK_POINTER, 8),
+                saved: [(RETURN_ADDRESS, Recipe::AtExpression([0x77, 0].into()))].into(),
+                is_interruption: true,
+            }),
             STUB | JIT => None,
             _ => return None,
         };
-        Some(Rc::new(Site {
-            frame: FrameId((address >> 8) as i32),
-            rule,
-            module_has_cfi: function != JIT,
-            ..Site::default()
-        }))
+        let frame = FrameId((address >> 8) as i32);
+        Some(Rc::new(Site { frame, rule, is_trampoline: function == STUB, ..Site::default() }))
     }
 
     fn restore(&mut self, _: &Site, _: &Site, _: &mut Vec<FrameId>) {}
 
-    fn follows_call(&mut self, address: u64) -> Option<bool> {
+    fn can_return_to(&mut self, address: u64) -> Option<bool> {
         Some((LEAF..JIT).contains(&address) && address & 0xff == 5)
     }
 }
 
-fn unwind(ip: u64, fp: u64, user_part: u32, stack: &[u64]) -> (Vec<i32>, Ending, bool) {
+fn raw(ip: u64, fp: u64, user_part: u32, stack: &[u64]) -> RawStack {
     let mut capture = Capture { stack_base: BASE, user_part, ..Capture::zeroed() };
     let registers = &mut capture.registers;
     (registers.ip, registers.sp, registers.bp, registers.call) = (ip, BASE, fp, u64::MAX);
+    RawStack { capture, bytes: bytemuck::cast_slice(stack).to_vec(), pages: Vec::new() }
+}
+
+fn unwind(ip: u64, fp: u64, user_part: u32, stack: &[u64]) -> (Vec<i32>, Ending, bool) {
     let mut frames = Vec::new();
-    let Walk { ending, guessed } = walk(&capture, bytemuck::cast_slice(stack), &mut Example, &mut frames);
+    let Walk { ending, guessed } =
+        walk(&Memory::new(&raw(ip, fp, user_part, stack)), &mut Example, &mut frames);
     (frames.iter().map(|frame| frame.0).collect(), ending, guessed)
 }
 
@@ -85,6 +88,19 @@ fn frames_without_unwind_data_are_crossed_only_on_evidence() {
     assert_eq!(whole(STUB, 0, &[0, START + 5]), (vec![5, 3], Ending::FirstFrame, true));
     // A stale return address among a JIT frame's locals is no caller.
     assert_eq!(whole(JIT, BASE + 16, &[0, LEAF + 5, 0, START + 5]), (vec![6, 3], Ending::FirstFrame, true));
+}
+
+#[test]
+fn a_huge_frame_asks_for_the_page_above_it_and_is_crossed_with_that() {
+    let mut stack = raw(HUGE_FRAME, 0, user_part::CAPPED, &[0; 8]);
+    let outcome = |stack: &RawStack| {
+        let memory = Memory::new(stack);
+        (walk(&memory, &mut Example, &mut Vec::new()).ending, memory.into_needed())
+    };
+    let page = BASE + (2 << 20) - 4096;
+    assert_eq!(outcome(&stack), (Ending::TooDeep, vec![page]));
+    stack.pages.push((page, bytemuck::cast_slice(&[START + 5; 512]).to_vec()));
+    assert_eq!(outcome(&stack), (Ending::FirstFrame, vec![page]));
 }
 
 #[test]

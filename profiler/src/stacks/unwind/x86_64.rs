@@ -3,12 +3,7 @@
 use profiler_common::arch::Registers;
 use syscalls::Sysno;
 
-use crate::binary::cfi::Register;
-
 pub const REGISTERS: usize = 17;
-pub const FRAME_POINTER: Register = 6;
-pub const STACK_POINTER: Register = 7;
-pub const RETURN_ADDRESS: Register = 16;
 
 /// The registers by DWARF number.
 pub fn by_number(r: &Registers) -> [u64; REGISTERS] {

@@ -1,4 +1,10 @@
-//! Tests that need programs which the guests lack: a compiler, sudo and Python.
+//! Tests that need programs which the guests lack: compilers, runtimes and sudo.
+
+mod changes;
+mod debug_files;
+mod resolve;
+mod runtimes;
+mod toolchains;
 
 use std::fs;
 
@@ -6,6 +12,19 @@ use crate::launch::DESCRIBE;
 use crate::support::*;
 
 const SOURCES: &str = env!("CARGO_MANIFEST_DIR");
+
+/// Runs a script that builds programs from the files in `$BUILT`. `record` leaves a result in `out`, or in `$OUT`.
+fn build_and(scratch: &Scratch, prefix: &str, script: &str) -> Finished {
+    let start =
+        format!(r#"BUILT={SOURCES}/workloads/built; record() {{ $PROFILER record -o ${{OUT:-out}} "$@"; }}"#);
+    let finished = scratch.script(prefix, &format!("{start}\n{script}")).ok();
+    println!("{}", finished.stderr);
+    finished
+}
+
+fn result(scratch: &Scratch) -> Recording {
+    Recording::finished(&scratch.path().join("out"))
+}
 
 #[test]
 fn a_compile_has_whole_stacks() {

@@ -1,0 +1,244 @@
+//! Someone else's file, kept within reach. It may be deleted, cut short or rewritten, its mount may hang,
+//! and root may be denied it: each costs only what would have been read from it.
+
+use std::cell::{Cell, RefCell};
+use std::fs::{File, Metadata};
+use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
+use std::{ops::Range, thread};
+
+use memmap2::{MmapOptions, MmapRaw};
+use nix::libc;
+use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::statfs::{self, FsType};
+use rustc_hash::FxHashMap;
+
+use super::identity::Identity;
+use super::patience::{self, Failure};
+use super::shrinkage;
+use crate::model::Access;
+
+/// File systems that answer by themselves, and so can be read with no deadline.
+const LOCAL: [FsType; 5] = [
+    statfs::EXT4_SUPER_MAGIC,
+    statfs::XFS_SUPER_MAGIC,
+    statfs::BTRFS_SUPER_MAGIC,
+    statfs::TMPFS_MAGIC,
+    statfs::OVERLAYFS_SUPER_MAGIC,
+];
+/// On any other, small reads are of whole blocks, which are kept.
+const BLOCK_BYTES: u64 = 32 << 10;
+const MAX_READ_BYTES: u64 = 1 << 30;
+
+static DESCRIPTORS: AtomicU64 = AtomicU64::new(0);
+/// Only root can open a file again by its mapping.
+static MAX_DESCRIPTORS: LazyLock<u64> = LazyLock::new(|| match getrlimit(Resource::RLIMIT_NOFILE) {
+    Ok((limit, _)) if nix::unistd::geteuid().is_root() => limit / 4,
+    _ => u64::MAX,
+});
+
+/// A path that leads to this very file, wherever it now is.
+pub fn path_of(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+/// Finds a file without opening it: that could hang on a FIFO, or have effects on a device.
+pub fn locate(path: &Path) -> io::Result<File> {
+    File::options().read(true).custom_flags(libc::O_PATH).open(path)
+}
+
+pub fn open_regular(located: &File) -> io::Result<File> {
+    if located.metadata()?.is_file() {
+        File::open(path_of(located))
+    } else {
+        Err(ErrorKind::InvalidInput.into())
+    }
+}
+
+/// The size and the time of the last write.
+fn stamp(metadata: &Metadata) -> (u64, i64, i64) {
+    (metadata.len(), metadata.mtime(), metadata.mtime_nsec())
+}
+
+enum Grip {
+    Descriptor(File),
+    /// One page of it, which takes no descriptor.
+    Mapping(MmapRaw),
+}
+
+impl Grip {
+    fn new(file: File) -> io::Result<Self> {
+        if DESCRIPTORS.load(Relaxed) >= *MAX_DESCRIPTORS {
+            return MmapOptions::new().len(1).map_raw_read_only(&file).map(Self::Mapping);
+        }
+        DESCRIPTORS.fetch_add(1, Relaxed);
+        Ok(Self::Descriptor(file))
+    }
+}
+
+impl Drop for Grip {
+    fn drop(&mut self) {
+        DESCRIPTORS.fetch_sub(matches!(self, Self::Descriptor(_)).into(), Relaxed);
+    }
+}
+
+/// What a thread needs to read the file.
+pub struct Key {
+    grip: Grip,
+    /// Who may read it, if root may not.
+    reader: Option<Identity>,
+    stamp: (u64, i64, i64),
+}
+
+impl Key {
+    pub fn locate(&self) -> io::Result<File> {
+        match &self.grip {
+            Grip::Descriptor(file) => locate(&path_of(file)),
+            Grip::Mapping(page) => {
+                let start = page.as_ptr().addr() as u64;
+                locate(format!("/proc/self/map_files/{start:x}-{:x}", start + procfs::page_size()).as_ref())
+            }
+        }
+    }
+
+    /// The thread may lose its own identity.
+    fn with<T>(&self, work: impl FnOnce(&File) -> Option<T>) -> Result<Option<T>, Access> {
+        let assume =
+            || self.reader.as_ref().map_or(Ok(()), Identity::assume_in_thread).map_err(io::Error::other);
+        let reopened;
+        let file = match &self.grip {
+            Grip::Descriptor(file) => assume().map(|()| file).map_err(|_| Access::Unreadable)?,
+            Grip::Mapping(_) => {
+                reopened = self.locate().and_then(|located| assume().and_then(|()| open_regular(&located)));
+                reopened.as_ref().map_err(|_| Access::Unreadable)?
+            }
+        };
+        let answer = work(file);
+        // What is read from a file that has been written to belongs to another program.
+        let is_unchanged = stamp(&file.metadata().map_err(|_| Access::Unreadable)?) == self.stamp;
+        if is_unchanged { Ok(answer) } else { Err(Access::Changed) }
+    }
+}
+
+pub struct Held {
+    /// Where it was found.
+    pub path: PathBuf,
+    /// As it was then.
+    pub metadata: Metadata,
+    key: Option<Arc<Key>>,
+    is_local: bool,
+    access: Cell<Access>,
+    blocks: RefCell<FxHashMap<u64, Vec<u8>>>,
+}
+
+impl Held {
+    /// Opens a regular file and looks into it, if need be as whoever `reader` gives. This can hang: call it
+    /// under [`patience::on_file`].
+    pub fn open<T: Send>(
+        path: &Path,
+        reader: impl FnOnce() -> Option<Identity>,
+        look: impl Fn(&File) -> Option<T> + Sync,
+    ) -> Option<(Self, T)> {
+        shrinkage::tolerate();
+        let hold = |file: File, reader: Option<Identity>| {
+            let (metadata, kind) = (file.metadata().ok()?, statfs::fstatfs(&file).ok()?.filesystem_type());
+            let (is_local, seen) = (reader.is_none() && LOCAL.contains(&kind), look(&file)?);
+            let key = Some(Arc::new(Key { grip: Grip::new(file).ok()?, reader, stamp: stamp(&metadata) }));
+            let (access, blocks) = Default::default();
+            Some((Self { path: path.to_owned(), metadata, key, is_local, access, blocks }, seen))
+        };
+        let located = locate(path);
+        match located.as_ref().map_err(|error| error.kind().into()).and_then(open_regular) {
+            Ok(file) => hold(file, None),
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                let reader = reader()?;
+                // Only root may follow a link in `map_files`, and only the user may enter a private directory.
+                let as_reader = || {
+                    reader.assume_in_thread().ok()?;
+                    hold(open_regular(&located.or_else(|_| locate(path)).ok()?).ok()?, Some(reader.clone()))
+                };
+                thread::scope(|threads| {
+                    thread::Builder::new().spawn_scoped(threads, as_reader).ok()?.join().ok()?
+                })
+            }
+            Err(_) => None,
+        }
+    }
+
+    /// What has kept it from being read, if anything has.
+    pub fn access(&self) -> Access {
+        self.access.get()
+    }
+
+    pub fn key(&self) -> Option<Arc<Key>> {
+        self.key.clone().filter(|_| self.access() != Access::Changed)
+    }
+
+    fn note<T>(&self, outcome: Result<Option<T>, Access>) -> Option<T> {
+        outcome.inspect_err(|&access| self.access.set(access)).ok()?
+    }
+
+    /// Does work on another thread, which may hang or panic.
+    pub fn with<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&File) -> Option<T> + Send + 'static,
+    ) -> Option<T> {
+        let key = self.key()?;
+        self.note(
+            patience::on_file(&self.path, move || key.with(work))
+                .unwrap_or_else(|failure| Err(failure.into())),
+        )
+    }
+
+    fn with_quickly<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&File) -> Option<T> + Send + 'static,
+    ) -> Option<T> {
+        if self.is_local { self.note(self.key()?.with(work)) } else { self.with(work) }
+    }
+
+    pub fn is_unchanged(&self) -> bool {
+        self.with_quickly(|_| Some(()));
+        self.access() != Access::Changed
+    }
+
+    pub fn read(&self, offsets: Range<u64>) -> Option<Vec<u8>> {
+        let read = |Range { start, end }: Range<u64>| {
+            let bytes =
+                end.checked_sub(start).filter(|&bytes| bytes <= MAX_READ_BYTES && end <= self.metadata.len());
+            let mut bytes = vec![0; bytes? as usize];
+            self.with_quickly(move |file| file.read_exact_at(&mut bytes, start).ok().map(|()| bytes))
+        };
+        let start = offsets.start / BLOCK_BYTES * BLOCK_BYTES;
+        let end = start.saturating_add(BLOCK_BYTES).min(self.metadata.len());
+        if self.is_local || offsets.end > end || offsets.is_empty() {
+            return read(offsets);
+        }
+        let mut blocks = self.blocks.borrow_mut();
+        let block = blocks.entry(start).or_insert_with(|| read(start..end).unwrap_or_default());
+        block.get((offsets.start - start) as usize..(offsets.end - start) as usize).map(<[u8]>::to_vec)
+    }
+
+    pub fn forget_blocks(&self) {
+        self.blocks.take();
+    }
+}
+
+impl Drop for Held {
+    /// Even closing a file waits for its server.
+    fn drop(&mut self) {
+        if let Some(key) = self.key.take().filter(|_| !self.is_local) {
+            _ = thread::Builder::new().spawn(move || drop(key));
+        }
+    }
+}
+
+impl From<Failure> for Access {
+    fn from(failure: Failure) -> Self {
+        if failure == Failure::Overdue { Self::Hung } else { Self::Unreadable }
+    }
+}
