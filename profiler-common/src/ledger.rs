@@ -88,6 +88,14 @@ impl Ledger {
         absence
     }
 
+    /// For a thread that is found running, and was not seen to start: it did so as soon as it could.
+    /// Returns when.
+    #[inline(always)]
+    pub fn assume_switch_in(&mut self, now_ns: u64) -> u64 {
+        self.switch_in(self.since_ns + self.absence(now_ns).blocked_ns);
+        self.since_ns
+    }
+
     /// The stay off the CPU that began at the last switch, if it were to end now.
     #[inline(always)]
     pub fn absence(&self, now_ns: u64) -> Absence {
@@ -178,5 +186,17 @@ mod tests {
             assert!(ledger.is_balanced());
             assert!(ledger.since_ns <= 1000 + step * 10);
         }
+    }
+
+    #[test]
+    fn a_sleep_whose_end_was_missed_is_not_running_time() {
+        let mut ledger = Ledger::zeroed();
+        ledger.open(100, RUNNING, 0);
+        ledger.switch_out(110, State::Futex as u32, 1);
+        ledger.woken_ns = 900;
+        assert_eq!(ledger.assume_switch_in(920), 900);
+        ledger.switch_out(920, RUNNABLE, 0);
+        let time_ns = |state: State| ledger.tallies[state as usize].duration_ns;
+        assert_eq!((time_ns(State::Running), time_ns(State::Futex), ledger.is_balanced()), (30, 790, true));
     }
 }

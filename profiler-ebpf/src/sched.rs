@@ -53,6 +53,11 @@ fn switch_out(context: &BtfTracePointContext, task: Task, thread: &mut Thread, n
     if thread.stack_due != 0 {
         send_wait(context.as_ptr(), thread, Extent::none(user_part::MISSED), now_ns);
     }
+    if thread.report.ledger.state != RUNNING {
+        count(Counter::MissedSwitches);
+        let start_ns = thread.report.ledger.assume_switch_in(now_ns);
+        thread.ticket.leave(start_ns);
+    }
     let slice_over = close_slice(task, thread, now_ns);
     // A preempted task stays runnable, whatever its state says.
     let state = if preempted { RUNNABLE } else { task.off_cpu_state(raw_state) };

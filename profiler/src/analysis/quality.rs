@@ -151,6 +151,7 @@ impl Module {
             Access::Unreadable => ("file unreadable", bring),
             Access::Changed => ("file changed", bring),
             Access::Hung => ("file system hung", "Run `profiler resolve` once it answers".to_owned()),
+            Access::Read if !self.file.debug_file.is_empty() => return None,
             Access::Read if !self.file.refused_file.is_empty() => (
                 "debug file of another build",
                 format!("Replace {} with that of this build, {RESOLVE}", self.file.refused_file),

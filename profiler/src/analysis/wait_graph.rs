@@ -91,10 +91,15 @@ fn cause(wait: &Wait) -> Cause {
 
 fn class(wait: &Wait, thread: &Thread, cause: Cause, nothing_runs: bool) -> Class {
     let is_most_of_its_life = wait.duration_ns * 2 >= thread.end_ns - thread.start_ns;
+    let is_woken_to_exit =
+        !thread.alive && (thread.end_ns - wait.time_ns - wait.duration_ns) * 10 < wait.duration_ns;
     match (wait.reason, cause) {
         _ if wait.lock_kind.has_holder() => Class::Lock,
         (State::Kernel | State::PageFault, Cause::Thread(_)) => Class::Lock,
         _ if wait.lock_kind == LockKind::Join => Class::Idle,
+        _ if is_woken_to_exit && matches!(wait.lock_kind, LockKind::Condition | LockKind::Semaphore) => {
+            Class::Idle
+        }
         _ if wait.file_kind == FileKind::File => Class::Work,
         (State::Child | State::Signal | State::Idle, _) => Class::Idle,
         (State::Futex | State::Poll, _) if is_most_of_its_life => Class::Idle,

@@ -129,7 +129,7 @@ impl Headers {
 
     /// With no section headers its end is not known, but it marks that itself.
     fn eh_frame_by_index<'a>(&self, index: &Piece, data: impl ReadRef<'a>) -> Option<Piece> {
-        let bytes = data.read_bytes_at(index.offsets.start, 20).ok()?;
+        let bytes = data.read_bytes_at(index.offsets.start, index.offsets.end - index.offsets.start).ok()?;
         let bases = BaseAddresses::default().set_eh_frame_hdr(index.address);
         match EhFrameHdr::new(bytes, LittleEndian).parse(&bases, 8).ok()?.eh_frame_ptr() {
             Pointer::Direct(address) => self.loaded_from(address),

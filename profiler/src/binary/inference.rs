@@ -53,8 +53,8 @@ struct State {
     registers: [Value; 16],
     /// Places on the stack, and the saved registers that were put there.
     stored: Vec<(Value, Value)>,
-    /// The stack pointer at the last call.
-    called_with: Option<Value>,
+    /// The stack pointer at each call that was passed, and its target if that is known.
+    calls: Vec<(Value, u64)>,
 }
 
 const SP: usize = STACK_POINTER as usize;
@@ -66,7 +66,7 @@ fn number(register: Named) -> Option<usize> {
 impl State {
     fn new(address: u64) -> Self {
         let registers = std::array::from_fn(|register| Value::Sum(register as Register, 0));
-        Self { address, registers, stored: Vec::new(), called_with: None }
+        Self { address, registers, stored: Vec::new(), calls: Vec::new() }
     }
 
     fn get(&self, register: Named) -> Value {
@@ -131,7 +131,8 @@ impl State {
             Mnemonic::Call => {
                 let clobbered = (0..16).filter(|register| !CALLEE_SAVED.contains(register));
                 clobbered.for_each(|register| self.registers[usize::from(register)] = Value::Unknown);
-                (self.registers[SP], self.called_with) = (sp, Some(sp));
+                self.registers[SP] = sp;
+                self.calls.push((sp, instruction.near_branch_target()));
             }
             Mnemonic::Leave => {
                 (self.registers[SP], self.registers[usize::from(FRAME_POINTER)]) = (bp.plus(8), self.load(bp))
@@ -167,10 +168,14 @@ impl State {
     }
 
     /// For a walk that has come to a return.
-    fn rule_at_start(&self) -> Option<Rule> {
+    fn rule_at_start(&self, is_leaf: impl Fn(u64) -> bool) -> Option<Rule> {
         let Value::Sum(base, offset) = self.registers[SP].plus(8) else { return None };
-        // A call needs an aligned stack. If it had none, it never returned, and we have run on into the next function.
-        let is_misaligned = matches!(self.called_with, Some(Value::Sum(other, at)) if other == base && offset.wrapping_sub(at) % 16 != 0);
+        // A call needs an aligned stack, unless the compiler knows its target to be a leaf. If it seems to have had
+        // none, it never returned, and we have run on into the next function.
+        let is_misaligned = self.calls.iter().any(|&(sp, target)| {
+            matches!(sp, Value::Sum(other, at) if other == base && offset.wrapping_sub(at) % 16 != 0)
+                && !is_leaf(target)
+        });
         let recipe = |register: Register| match self.registers[usize::from(register)] {
             Value::Loaded(other, at) if other == base => (register, Recipe::AtCfa(at.wrapping_sub(offset))),
             Value::Sum(other, more) => (register, Recipe::Register(other, more)),
@@ -232,12 +237,22 @@ impl Code<'_> {
     pub fn rule_from_return(&self, address: u64) -> Option<Rule> {
         let mut start = State::new(address);
         let before = self.0.get(..address.checked_sub(self.1)? as usize)?;
-        start.called_with = ends_in_call(before).then_some(start.registers[SP]);
+        let target = match before.last_chunk::<5>() {
+            Some(&[0xe8, ref distance @ ..]) => {
+                address.wrapping_add_signed(i32::from_le_bytes(*distance).into())
+            }
+            _ => 0,
+        };
+        start.calls.extend(ends_in_call(before).then_some((start.registers[SP], target)));
+        let returns = |state: &State, instruction: Option<&Instruction>| {
+            (instruction?.mnemonic() == Mnemonic::Ret && state.calls.is_empty()).then(|| state.rule_here())?
+        };
+        let is_leaf = |target| self.explore(State::new(target), returns).is_some();
         self.explore(start, |state, instruction| {
             let instruction = instruction?;
             let is_tail_call = instruction.flow_control() == FlowControl::IndirectBranch
                 && instruction.is_ip_rel_memory_operand();
-            (instruction.mnemonic() == Mnemonic::Ret || is_tail_call).then(|| state.rule_at_start())?
+            (instruction.mnemonic() == Mnemonic::Ret || is_tail_call).then(|| state.rule_at_start(is_leaf))?
         })
     }
 }

@@ -36,7 +36,10 @@ use self::symbols::Symbols;
 use crate::kernel::held::Held;
 use crate::kernel::identity::Identity;
 use crate::kernel::patience;
-use crate::model::{Access, Frame, ModuleFile, Text};
+use crate::model::{Access, Ending, Frame, ModuleFile, Text};
+
+/// The code at an entry point is no longer.
+const ENTRY_BYTES: u64 = 64;
 
 /// A table that is read when it is first needed, and can be freed again.
 struct Lazy<T>(RefCell<Option<Rc<T>>>);
@@ -229,7 +232,20 @@ impl Binary {
     /// The name of the function at an address. Never that of a mere neighbour.
     pub fn symbol(&self, address: u64) -> Option<String> {
         let named = self.symbols().find(address).map(str::to_owned);
-        named.or_else(|| self.go().name(address)).or_else(|| self.stub_name(address))
+        named
+            .or_else(|| self.go().name(address))
+            .or_else(|| self.stub_name(address))
+            .or_else(|| self.is_entry(address).then(|| "_start".to_owned()))
+    }
+
+    /// A library's entry point means nothing, unless it is the dynamic loader. That has no unwind data or size for it.
+    fn is_entry(&self, address: u64) -> bool {
+        let is_loader =
+            || self.path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"ld-linux"));
+        address.wrapping_sub(self.headers.entry) < ENTRY_BYTES
+            && self.function(address).map_or_else(is_loader, |code| {
+                code.start == self.headers.entry && self.rule(address) == Some(Rule::Last(Ending::FirstFrame))
+            })
     }
 
     /// The function around an address, by unwind data. This holds in stripped files too.

@@ -145,8 +145,10 @@ impl Held {
     ) -> Option<(Self, T)> {
         shrinkage::tolerate();
         let hold = |file: File, reader: Option<Identity>| {
-            let (metadata, kind) = (file.metadata().ok()?, statfs::fstatfs(&file).ok()?.filesystem_type());
-            let (is_local, seen) = (reader.is_none() && LOCAL.contains(&kind), look(&file)?);
+            let (metadata, kind) =
+                (file.metadata().ok()?, statfs::fstatfs(&file).map(|about| about.filesystem_type()));
+            let (is_local, seen) =
+                (reader.is_none() && kind.is_ok_and(|kind| LOCAL.contains(&kind)), look(&file)?);
             let key = Some(Arc::new(Key { grip: Grip::new(file).ok()?, reader, stamp: stamp(&metadata) }));
             let (access, blocks) = Default::default();
             Some((Self { path: path.to_owned(), metadata, key, is_local, access, blocks }, seen))

@@ -124,7 +124,7 @@ fn three_thousand_programs_and_a_huge_one_fit_1024_descriptors_and_little_memory
     let scratch = Scratch::new();
     let script = "gcc -O2 -g -pthread -DMS=2 -DLEAF=leaf_XXXX -Wl,--build-id=0x58585858aabbccdd -o model $BUILT/chain.c
         gcc -g -fno-eliminate-unused-debug-types -c $BUILT/types.c
-        gcc -O2 -g -pthread -fuse-ld=lld -o huge $BUILT/chain.c $(yes types.o | head -120)";
+        gcc -O2 -g -pthread -fuse-ld=lld -o huge $BUILT/chain.c $(yes types.o | head -180)";
     build_and(&scratch, "", script);
     assert!(fs::metadata(scratch.path().join("huge")).unwrap().len() > 300_000_000);
     let model = fs::read(scratch.path().join("model")).unwrap();

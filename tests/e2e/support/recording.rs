@@ -187,7 +187,7 @@ impl Recording {
                 && (root.kernel
                     || root.module.starts_with("ld-")
                     || root.module.starts_with("libc")
-                    || is_entry(root))
+                    || &*root.function == "_start")
         };
         self.stacks
             .iter()
@@ -196,15 +196,4 @@ impl Recording {
             .for_each(|stack| println!("{:?}: {:?}", stack.ending, stack.functions));
         assert_in("whole stacks, %", self.sample_percent(is_whole), 99.0..=100.0);
     }
-}
-
-/// In a stripped program the entry point has no name, and the ELF header tells.
-fn is_entry(frame: &Frame) -> bool {
-    let entry = || {
-        let mut bytes = [0; 8];
-        std::os::unix::fs::FileExt::read_exact_at(&std::fs::File::open(&*frame.path).ok()?, &mut bytes, 24)
-            .ok()?;
-        Some(i64::from_le_bytes(bytes))
-    };
-    &*frame.function == "_start" || entry().is_some_and(|entry| (entry..entry + 64).contains(&frame.offset))
 }

@@ -10,7 +10,8 @@ use super::{Bench, print_table};
 pub const OURS: &str = "profiler record -F 941 -o out --";
 pub const PERF: &str = "perf record --no-bpf-event -F 941 -e cpu-clock -z --call-graph dwarf -o out --";
 /// The functions that threads begin in, as perf names them.
-const ROOTS: [&str; 6] = ["_start", "_dl_start_user", "clone", "clone3", "thread_start", "GI___clone3"];
+const ROOTS: [&str; 7] =
+    ["start_thread", "_start", "_dl_start_user", "clone", "clone3", "thread_start", "GI___clone3"];
 
 /// The percentage of perf's stacks that are complete, and each one's leaf and module.
 pub fn perf_samples(bench: &Bench) -> Result<(f64, Vec<(String, String)>)> {
@@ -25,9 +26,9 @@ pub fn perf_samples(bench: &Bench) -> Result<(f64, Vec<(String, String)>)> {
     let (mut complete, mut leaves) = (0, Vec::new());
     for stack in String::from_utf8_lossy(&script.stdout).split("\n\n") {
         let frames: Vec<_> = stack.lines().filter_map(frame).collect();
-        // In a stripped program `_start` has no name, but the function that it calls does.
+        // perf often stops just short of a root, which costs its user nothing.
         let is_root = |(name, _): &(String, String)| {
-            name.starts_with("__libc_start_main") || ROOTS.contains(&name.strip_prefix("__").unwrap_or(name))
+            name.starts_with("__libc_start_") || ROOTS.contains(&name.strip_prefix("__").unwrap_or(name))
         };
         complete += usize::from(
             frames.iter().rev().take(3).any(is_root)

@@ -118,7 +118,7 @@ impl CpuUse {
         let mut findings = Vec::new();
         for ((name, module), function) in functions.into_iter().take(HOT_FUNCTIONS) {
             let place = function.lines.top().map_or(&**module, |(line, _)| line);
-            let title = if name.starts_with(&format!("{module}+")) {
+            let title = if name.contains(&**module) && (name.starts_with('[') || name.contains('+')) {
                 name.to_string()
             } else {
                 format!("{name} ({place})")
