@@ -43,15 +43,17 @@ static void thread_exec(int64_t unused) {
 // Needs a PID namespace of its own.
 static void reuse(int64_t pid) {
     const char *names[] = {"first", "second"};
-    for (int i = 0; i < 2; i++) {
+    for (int i = 0; i < 2;) {
         FILE *last = fopen("/proc/sys/kernel/ns_last_pid", "w");
         require(last && fprintf(last, "%d", (int)pid - 1) > 0 && fclose(last) == 0, "ns_last_pid");
         if (fork() == 0) {
+            // One of the profiler's threads may have come first.
+            if (getpid() != pid) _exit(0);
             name_thread(names[i]);
             brief_work(50);
             _exit(0);
         }
-        wait(NULL);
+        i += wait(NULL) == pid;
     }
 }
 

@@ -76,7 +76,9 @@ pub fn on_host(sh: &Shell, built: &Built, filters: &[String]) -> Result<()> {
     tools::packages(sh, &TOOLCHAINS)?;
     let python = format!("PROFILER_TEST_PYTHON={}", python_tools(sh)?.join("python").display());
     Ok(tools::as_root(sh)?
-        .arg(python)
+        // A shell ignores these in a job that it starts in the background, and the workloads would inherit that.
+ .arg("--default-signal=INT,QUIT")
+ .arg(python)
         .arg(format!("PROFILER_TEST_RUNTIMES={}", tools::cache(sh, "runtimes")?.display()))
         .args(std::env::var_os("UPDATE_SCREENS").map(|_| "UPDATE_SCREENS=1"))
         .args(tools::OWN_PID_NAMESPACE)

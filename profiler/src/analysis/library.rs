@@ -48,7 +48,7 @@ const NEAREST_FRAMES: usize = 8;
 pub fn is_system(frame: &Frame) -> bool {
     let starts_with = |text: &str, prefixes: &[&str]| prefixes.iter().any(|prefix| text.starts_with(prefix));
     if frame.runtime != Runtime::None {
-        return frame.symbol.is_empty() || frame.file.starts_with("node:") || frame.file.starts_with('<');
+        return frame.file.starts_with("node:") || frame.file.starts_with('<');
     }
     frame.kernel
         || starts_with(&frame.module, &SYSTEM_MODULES)

@@ -103,6 +103,9 @@ fn class(wait: &Wait, thread: &Thread, cause: Cause, nothing_runs: bool) -> Clas
         _ if wait.file_kind == FileKind::File => Class::Work,
         (State::Child | State::Signal | State::Idle, _) => Class::Idle,
         (State::Futex | State::Poll, _) if is_most_of_its_life => Class::Idle,
+        (_, Cause::Thread(_)) if is_most_of_its_life && is_woken_to_exit && thread.tid != thread.pid => {
+            Class::Idle
+        }
         (_, Cause::Thread(_) | Cause::Cpu | Cause::Other(Waker::Disk))
         | (State::Kernel | State::PageFault, _) => Class::Work,
         (_, Cause::Other(Waker::Unknown)) => Class::Idle,

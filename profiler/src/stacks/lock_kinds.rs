@@ -63,6 +63,8 @@ pub struct Clues {
     in_glibc: bool,
     in_kernel: bool,
     spins_on_rwsem: bool,
+    /// A path does not show that it is a pipe's.
+    pub opens_pipe: bool,
 }
 
 fn kind_of(function: &str) -> Option<LockKind> {
@@ -98,6 +100,7 @@ impl Clues {
                         && &*leaf.function != "syscall")
             }),
             in_kernel,
+            opens_pipe: kernel.clone().any(|frame| &*frame.function == "fifo_open"),
             spins_on_rwsem: kernel.take(NEAR_FRAMES).any(|frame| RWSEM_SPINNING.contains(&&*frame.function)),
         }
     }

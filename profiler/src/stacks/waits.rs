@@ -11,7 +11,7 @@ use super::lock_kinds::{self, Clues};
 use super::locks::Known;
 use crate::kernel::patience::within_reason;
 use crate::kernel::{calls, proc};
-use crate::model::{LockId, LockKind, StackId, State, Text, ThreadId, Wait, Waker};
+use crate::model::{FileKind, LockId, LockKind, StackId, State, Text, ThreadId, Wait, Waker};
 
 /// Where a thread waited, and on what.
 #[derive(Clone, Default)]
@@ -24,6 +24,7 @@ pub struct Place {
     /// The futex call, if this kind of lock can name its owner.
     call: Option<Box<(Object, Registers)>>,
     pub owner: ThreadId,
+    opens_pipe: bool,
 }
 
 impl Place {
@@ -32,7 +33,7 @@ impl Place {
         let known = !registers.is_32_bit()
             && !matches!(capture.user_part, user_part::KERNEL_THREAD | user_part::MISSED);
         let Some(call) = calls::call(registers.call).filter(|_| known) else { return Self::at(stack_id) };
-        let place = Self { syscall: call.name().into(), ..Self::at(stack_id) };
+        let place = Self { syscall: call.name().into(), opens_pipe: clues.opens_pipe, ..Self::at(stack_id) };
         let Some(Known { id, name }) = lock else {
             // A thread that was preempted in a call was not waiting for that call's object.
             let waited = capture.occasion.absence.reason != RUNNABLE;
@@ -141,7 +142,7 @@ pub fn rows(
         duration_ns: absence.blocked_ns as i64,
         weight_ns: occasion.blocked_weight_ns as i64,
         file: file.name,
-        file_kind: file.kind,
+        file_kind: if place.opens_pipe { FileKind::Pipe } else { file.kind },
         file_system: file.file_system,
         waker: wake.waker,
         waker_name: if wake.waker == Waker::Outside {

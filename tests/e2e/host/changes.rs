@@ -3,6 +3,8 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
+use profiler_tests::damage::{Program, try_text};
+
 use super::{build_and, result};
 use crate::support::*;
 
@@ -150,4 +152,19 @@ fn three_thousand_programs_and_a_huge_one_fit_1024_descriptors_and_little_memory
     assert_in("complete, %", recording.sample_percent(|stack| stack.complete), 99.0..=100.0);
     assert!(recording.sampled_ns(&["stir", "leaf", "outer"]) > 100 * MS);
     assert_in("peak memory, MB", recording.run.cost.peak_memory_bytes as f64 / 1e6, 0.0..=200.0);
+}
+
+#[test]
+fn damaged_programs_and_names_never_make_a_parser_panic() {
+    let scratch = Scratch::new();
+    let script = "musl-gcc -O2 -g -static -fno-asynchronous-unwind-tables $BUILT/chain.c -o c
+        HOME=$PWD go build -ldflags='-s -w' -o go $BUILT/chain.go";
+    build_and(&scratch, "", script);
+    for name in ["c", "go"] {
+        let (program, copy) = (Program::read(&scratch.path().join(name)), scratch.path().join("damaged"));
+        let named: Vec<usize> = (0..300).map(|seed| program.try_damaged(seed, &copy)).collect();
+        // The damage must be bad enough to matter, and mild enough to be read past.
+        assert!(named.contains(&0) && named.iter().filter(|&&count| count > 20).count() > 100);
+    }
+    (0..300).for_each(try_text);
 }

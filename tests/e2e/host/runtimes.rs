@@ -43,7 +43,7 @@ fn check(runtime: Runtime, (file, source): (&str, &str), script: &str, switch: &
     assert_in("in the leaf, %", recording.sample_percent(in_leaf), 60.0..=100.0);
     assert_in(
         "of that, whole, %",
-        100.0 * recording.sample_percent(is_whole) / recording.sample_percent(in_leaf),
+        recording.sample_percent(is_whole) / recording.sample_percent(in_leaf) * 100.0,
         90.0..=100.0,
     );
     assert!(recording.frames.iter().any(|frame| *frame.function == *leaf && frame.runtime == runtime));

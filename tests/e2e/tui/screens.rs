@@ -7,8 +7,9 @@ use profiler_tests::example::{self, Shape};
 use super::*;
 
 /// Each screen, and the keys that lead to it from the one before.
-const TOUR: [(&str, &str); 27] = [
+const TOUR: [(&str, &str); 28] = [
     ("summary", ""),
+ ("quality", "]"),
     ("hotspots", "2"),
     ("hotspots by line", "b"),
     ("bottom-up", "]l"),
@@ -87,7 +88,7 @@ fn shake(shape: Shape, seed: u64) -> String {
             );
             let key = random
                 .choice(
-                    "12345678\t[]]jjkhlHLgG\r\r\r\x7f\x7fbbwzsfFtiovv++-<>{}.,nNc?"
+                    "12345678\t[]]jjkhlHLgG\r\r\r\x7f\x7fbbwzsfFtiaovv++-<>{}.,nNc?"
                         .chars()
                         .collect::<Vec<_>>(),
                 )
@@ -104,7 +105,10 @@ fn shake(shape: Shape, seed: u64) -> String {
         }
     }
     terminal.resize(LARGE);
-    terminal.send("\x7f\x7fF1").settle().shows(&["1 Summary", "Thread time"]);
+    if terminal.send("\x7f\x7fF1").settle().text().contains("complete ─") {
+        terminal.press("]");
+    }
+    terminal.shows(&["1 Summary", "Thread time"]);
     let screen = terminal.text();
     assert_eq!(terminal.send("q").exit(), Some(0));
     assert!(terminal.is_restored() && terminal.screen().contents().is_empty());

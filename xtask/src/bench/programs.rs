@@ -34,14 +34,16 @@ fn key(function: Option<&str>, module: &str) -> String {
             (depth == 0, depth -= i32::from(">)".contains(*c) && depth > 0)).0
         };
         let name: String = name.chars().filter(|c| is_outer(c)).collect();
-        let last =
-            name.rsplit("::").find(|word| !(word.len() == 17 && word.starts_with('h'))).unwrap_or_default();
+        let last = name
+            .rsplit("::")
+            .find(|word| !(word.is_empty() || word.len() == 17 && word.starts_with('h')))
+            .unwrap_or_default();
         last.trim_start_matches("__GI_")
             .trim_start_matches('_')
             .split(['.', '@', ' '])
             .next()
             .unwrap_or_default()
-            .to_owned()
+            .replace("memmove", "memcpy")
     };
     match (function, module.rsplit('/').next().unwrap_or_default()) {
         (_, module) if module.starts_with("[kernel") => "[kernel]".to_owned(),
@@ -87,7 +89,7 @@ fn perfs(bench: &Bench) -> Result<(f64, Shares)> {
 fn top(shares: &Shares) -> Vec<&str> {
     let mut ranked: Vec<_> = shares.iter().collect();
     ranked.sort_by(|a, b| b.1.total_cmp(a.1));
-    ranked.into_iter().take(TOP).map(|(name, _)| &**name).collect()
+    ranked.into_iter().take(TOP).filter(|(_, share)| **share >= 1.0).map(|(name, _)| &**name).collect()
 }
 
 pub fn run(bench: &Bench) -> Result<()> {
@@ -102,18 +104,27 @@ pub fn run(bench: &Bench) -> Result<()> {
         let (perf_complete, perf) = record(PERF).map(|()| perfs(bench))??;
         let share = |shares: &Shares, name: &str| shares.get(name).copied().unwrap_or(0.0);
         let pair = |name| format!("`{name}` {:.1} / {:.1}", share(&own, name), share(&perf, name));
-        let same = top(&own).iter().filter(|name| top(&perf).contains(name)).count();
+        let gap = own
+            .keys()
+            .chain(perf.keys())
+            .map(|name| (share(&own, name) - share(&perf, name)).abs())
+            .fold(0.0, f64::max);
         let pairs: Vec<String> = top(&perf).into_iter().map(pair).collect();
         rows.push(vec![
             name.to_owned(),
             format!("{complete:.1} / {perf_complete:.1}"),
-            format!("{same} of {TOP}"),
             pairs.join(", "),
+            format!("{gap:.1}"),
         ]);
     }
     print_table(
         "Real programs: ours / perf's",
-        &["Program", "Complete stacks, %", "Same top five", "perf's top five, % of CPU time"],
+        &[
+            "Program",
+            "Complete stacks, %",
+            "perf's hottest, % of CPU time",
+            "Largest gap of any function, points",
+        ],
         rows,
     );
     Ok(())
