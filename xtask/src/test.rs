@@ -22,6 +22,19 @@ const TOOLCHAINS: [&str; 10] = [
     "openjdk-17-jdk-headless",
     "libc6-dbg",
 ];
+const CLUSTER: [&str; 11] = [
+    "libomp-dev",
+    "openmpi-bin",
+    "libopenmpi-dev",
+    "mpich",
+    "libmpich-dev",
+    "slurmctld",
+    "slurmd",
+    "slurm-client",
+    "munge",
+    "iproute2",
+    "hostname",
+];
 /// Those that Debian 12 lacks, as conda-forge names them.
 const RUNTIMES: [&str; 3] = ["python=3.12", "python=3.14", "dotnet-sdk=8"];
 
@@ -73,14 +86,18 @@ pub fn on_host(sh: &Shell, built: &Built, filters: &[String]) -> Result<()> {
         sh,
         &["sudo", "util-linux", "mount", "sysbench", "binutils", "xz-utils", "dwz", "debuginfod"],
     )?;
-    tools::packages(sh, &TOOLCHAINS)?;
+    tools::packages(sh, &[&TOOLCHAINS[..], &CLUSTER].concat())?;
     let python = format!("PROFILER_TEST_PYTHON={}", python_tools(sh)?.join("python").display());
     Ok(tools::as_root(sh)?
         // A shell ignores these in a job that it starts in the background, and the workloads would inherit that.
- .arg("--default-signal=INT,QUIT")
- .arg(python)
+        .arg("--default-signal=INT,QUIT")
+        .arg(python)
         .arg(format!("PROFILER_TEST_RUNTIMES={}", tools::cache(sh, "runtimes")?.display()))
-        .args(std::env::var_os("UPDATE_SCREENS").map(|_| "UPDATE_SCREENS=1"))
+        .args(
+            ["UPDATE_SCREENS", "PROFILER_TEST_RUNS"]
+                .iter()
+                .filter_map(|name| Some(format!("{name}={}", std::env::var(name).ok()?))),
+        )
         .args(tools::OWN_PID_NAMESPACE)
         .arg(&built.tests)
         .arg("--test-threads=1")
@@ -109,12 +126,12 @@ fn lint(sh: &Shell) -> Result<()> {
     ebpf::clippy(sh)?;
     tools::packages(sh, &["cppcheck", "shellcheck"])?;
     cmd!(sh, "cppcheck --quiet --enable=warning,style,performance,portability --inline-suppr --error-exitcode=1 tests/workloads").run()?;
-    cmd!(sh, "shellcheck .ci/run xtask/guest-init.sh").run()?;
+    cmd!(sh, "shellcheck .ci/run xtask/guest-init.sh tests/workloads/slurm.sh").run()?;
     tools::packages(sh, &["golang-go", "gfortran"])?;
     let built = "tests/workloads/built";
     cmd!(sh, "go vet {built}/chain.go").env("GOCACHE", tools::cache(sh, "go")?).run()?;
     ensure!(cmd!(sh, "gofmt -l {built}").read()?.is_empty(), "run `gofmt -w {built}`");
-    cmd!(sh, "gfortran -fsyntax-only -std=f2018 -Wall -Wextra -Werror {built}/chain.f90 -J")
+    cmd!(sh, "gfortran -fsyntax-only -fopenmp -std=f2018 -Wall -Wextra -Werror {built}/chain.f90 {built}/stencil.f90 -J")
         .arg(tools::cache(sh, "")?)
         .run()?;
     cmd!(sh, "rustfmt --check --edition 2024 {built}/chain.rs tests/workloads/rusty.rs").run()?;

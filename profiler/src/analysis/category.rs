@@ -10,6 +10,8 @@ pub enum Category {
     Running,
     Library,
     Kernel,
+    /// Waiting on a CPU.
+    Spin,
     Runnable,
     Lock,
     Io,
@@ -20,15 +22,23 @@ pub enum Category {
 pub type ByCategory<T> = [T; Category::ALL.len()];
 
 impl Category {
-    pub const ALL: [Self; 7] =
-        [Self::Running, Self::Library, Self::Kernel, Self::Runnable, Self::Lock, Self::Io, Self::Idle];
+    pub const ALL: [Self; 8] = [
+        Self::Running,
+        Self::Library,
+        Self::Kernel,
+        Self::Spin,
+        Self::Runnable,
+        Self::Lock,
+        Self::Io,
+        Self::Idle,
+    ];
 
     pub fn name(self) -> &'static str {
-        ["running", "library", "kernel", "runnable", "lock", "io", "idle"][self as usize]
+        ["running", "library", "kernel", "spin", "runnable", "lock", "io", "idle"][self as usize]
     }
 
     pub fn is_on_cpu(self) -> bool {
-        self <= Self::Kernel
+        self <= Self::Spin
     }
 
     pub(super) fn of_code(frame: &Frame) -> Self {

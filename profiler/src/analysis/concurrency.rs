@@ -6,13 +6,14 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::efforts::Efforts;
 use super::grouping::{Grouping, Key};
 use super::levels::Levels;
 use super::library::Site;
 use super::source::{Source, stretched};
 use super::units::{count, duration, share};
 use super::{Bands, Cell, Column, Fold, Page, Query, Table};
-use crate::model::State;
+use crate::model::{Effort, State};
 
 const BANDS: [&str; 4] = ["idle", "poor", "ok", "ideal"];
 
@@ -54,6 +55,7 @@ pub struct Concurrency {
     oversubscribed_ns: i64,
     busy_ns: i64,
     queued_ns: i64,
+    efforts: Efforts,
     /// By owner and code.
     groups: FxHashMap<(Key, Key), Times>,
 }
@@ -74,6 +76,7 @@ impl Concurrency {
             oversubscribed_ns: 0,
             busy_ns: 0,
             queued_ns: 0,
+            efforts: Efforts::default(),
             groups,
         }
     }
@@ -127,7 +130,9 @@ impl Concurrency {
                 share(self.blocked_ns, wall_ns)
             ),
         };
-        let sentences = vec![
+        let efforts = self.efforts.scaled_to(self.busy_ns);
+        facts.extend(efforts.facts());
+        let mut sentences = vec![
             format!(
                 "{:.2} of {} busy on average: {}.",
                 mean(self.busy_ns),
@@ -141,6 +146,10 @@ impl Concurrency {
                 mean(self.queued_ns)
             ),
         ];
+        sentences.extend(efforts.is_notable().then(|| {
+            let [effective, spin] = [Effort::Effective, Effort::Spin].map(|effort| mean(efforts.get(effort)));
+            format!("A CPU that spins counts as busy: {effective:.2} did useful work, and {spin:.2} spun.")
+        }));
         let (histogram, groups) = (self.histogram_table(), self.groups_table());
         let (table, section) =
             if by_group { (groups, ("histogram", histogram)) } else { (histogram, ("functions", groups)) };
@@ -254,6 +263,7 @@ impl Fold for Concurrency {
         let mut by_stack = FxHashMap::<_, Times>::default();
         source.samples(|sample, thread| {
             let (time_ns, cpu_ns) = (sample.time_ns, sample.weight_ns);
+            self.efforts.add(source.stack(sample.stack_id).effort, cpu_ns);
             let serial_ns = if running.at(time_ns) + queued.at(time_ns) <= 1 { cpu_ns } else { 0 };
             let times = by_stack
                 .entry((self.grouping.owner(source, thread, sample.cpu), sample.stack_id))

@@ -40,7 +40,8 @@ impl Link {
 
 /// `worker (4242)`.
 pub fn label(thread: &Thread) -> String {
-    format!("{} ({})", thread.name, thread.tid)
+    let rank = if thread.rank < 0 { String::new() } else { format!("rank {}: ", thread.rank) };
+    format!("{rank}{} ({})", thread.name, thread.tid)
 }
 
 pub fn awaited(kind: LockKind, lock: &str, owner: Option<&Thread>) -> String {

@@ -41,10 +41,34 @@ fn is_module(wanted: &str, frame: &Frame) -> bool {
     stem || wanted == &*frame.path || wanted == frame.module.trim_matches(['[', ']'])
 }
 
-/// `relax` and `relax()` will do for `grid::relax`.
+/// `relax`, `relax()` and `RELAX` will do for `grid::relax<int>`, `main.relax` and Fortran's `relax_`.
 fn is_function(wanted: &str, frame: &Frame) -> bool {
-    let scope = frame.function.strip_suffix(wanted.trim_end_matches("()"));
-    is_whole_name(wanted, frame) || scope.is_some_and(|scope| scope.is_empty() || scope.ends_with("::"))
+    let ends_with = |name: &str, end: &str| {
+        name.strip_suffix(end).is_some_and(|scope| scope.is_empty() || scope.ends_with([':', '.']))
+    };
+    let (short, plain) = (wanted.trim_end_matches("()"), || plain_name(&frame.function));
+    let is_fortran = || frame.symbol.contains("_MOD_") || frame.symbol.ends_with('_');
+    is_whole_name(wanted, frame)
+        || ends_with(&frame.function, short)
+        || (frame.function.contains(short.rsplit(':').next().unwrap_or(short))
+            && [short, wanted].iter().any(|end| ends_with(&plain(), end)))
+        || (is_fortran() && ends_with(&plain(), &short.to_lowercase()))
+}
+
+/// Without template arguments, or what a compiler adds at the end.
+fn plain_name(name: &str) -> String {
+    let mut depth = 0;
+    let is_outer = |c: &char| {
+        let was_inner = depth > 0;
+        depth += i32::from(*c == '<') - i32::from(*c == '>' && was_inner);
+        depth == 0 && !was_inner
+    };
+    let name: String = name.chars().filter(is_outer).collect();
+    let name = name
+        .rsplit_once('.')
+        .filter(|(_, number)| number.parse::<u32>().is_ok())
+        .map_or(&*name, |(name, _)| name);
+    name.trim_end_matches(" const").trim_end_matches('_').to_owned()
 }
 
 fn is_whole_name(wanted: &str, frame: &Frame) -> bool {
@@ -55,9 +79,15 @@ fn is_whole_name(wanted: &str, frame: &Frame) -> bool {
 
 impl Filter {
     pub(super) fn window(&self, stored: &Stored) -> Range<i64> {
-        let late_ns = self.last_ns.map_or(0, |last_ns| stored.run.duration_ns - last_ns);
-        let from_ns = self.from_ns.unwrap_or(0).max(late_ns).max(stored.from_ns);
-        from_ns..self.to_ns.unwrap_or(i64::MAX).max(from_ns)
+        let late_ns = self.last_ns.map_or(0, |last_ns| stored.whole_ns() - last_ns);
+        let from_ns = (self.from_ns.unwrap_or(0).max(late_ns) - stored.offset_ns()).max(stored.from_ns);
+        from_ns..self.to_ns.map_or(i64::MAX, |to_ns| to_ns - stored.offset_ns()).max(from_ns)
+    }
+
+    /// Its [`span`](Self::span), on the clock of its job.
+    pub fn shared_span(&self, stored: &Stored) -> Range<i64> {
+        let span = self.span(stored);
+        span.start + stored.offset_ns()..span.end + stored.offset_ns()
     }
 
     /// The part of a recording that is in the time range.
@@ -149,5 +179,27 @@ mod tests {
             ["42", "a-very-long-program", "a-very"].map(|name| is_task(name, 42, "a-very-long-pro")),
             [true, true, false]
         );
+    }
+
+    #[test]
+    fn a_function_answers_to_the_name_in_its_source() {
+        let is = |wanted, function: &str, symbol: &str| {
+            is_function(
+                wanted,
+                &Frame { function: function.into(), symbol: symbol.into(), ..Frame::default() },
+            )
+        };
+        assert!(
+            is("Spin", "main.(*St[int]).Spin", "")
+                && is("V::~V", "V<int>::~V", "")
+                && is("dt()", "dt<int>", "")
+        );
+        assert!(
+            is("inner", "inner.0", "")
+                && is("EXT", "ext_", "ext_")
+                && is("RELAX", "grid::relax", "__grid_MOD_relax")
+        );
+        assert!(is("operator()", "parse()::$_0::operator() const", ""));
+        assert!(!is("lax", "grid::relax", "") && !is("int", "dt<int>", "") && !is("RELAX", "relax", "relax"));
     }
 }

@@ -11,6 +11,8 @@ use crate::model::{Frame, FrameId, StackId, Thread, ThreadId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum GroupBy {
+    Node,
+    Rank,
     Process,
     Thread,
     Cpu,
@@ -31,7 +33,7 @@ impl Key {
 
 /// Keys are by name, so that rows from different results merge.
 pub struct Grouping {
-    /// `Thread` or `Process`.
+    /// From `Node` to `Thread`.
     pub task: Option<GroupBy>,
     pub by_cpu: bool,
     /// `Module`, `Function` or `Line`.
@@ -41,6 +43,9 @@ pub struct Grouping {
     /// The current result's keys, by thread and CPU, and by frame.
     owners: FxHashMap<(ThreadId, i32), Key>,
     frames: Vec<Option<Key>>,
+    /// Whether any result so far has ranks, or is one node of a job.
+    has_ranks: bool,
+    has_nodes: bool,
 }
 
 impl Grouping {
@@ -49,7 +54,7 @@ impl Grouping {
             query.group_by.iter().copied().filter(|by| range.contains(by)).max()
         };
         let (mut task, mut code) =
-            (finest(GroupBy::Process..=GroupBy::Thread), finest(GroupBy::Module..=GroupBy::Line));
+            (finest(GroupBy::Node..=GroupBy::Thread), finest(GroupBy::Module..=GroupBy::Line));
         let by_cpu = query.group_by.contains(&GroupBy::Cpu);
         match (query.view, query.group_by.iter().max()) {
             (
@@ -62,7 +67,9 @@ impl Grouping {
                 | View::Files
                 | View::System
                 | View::Power
-                | View::Quality,
+                | View::Quality
+                | View::Openmp
+                | View::Mpi,
                 Some(_),
             ) => {
                 bail!(
@@ -72,12 +79,12 @@ impl Grouping {
             }
             (View::Threads, Some(by)) if *by > GroupBy::Thread => {
                 bail!(
-                    "the threads view groups by thread or process. For {}, use --view hotspots",
+                    "the threads view groups by thread, process, rank or node. For {}, use --view hotspots",
                     name_of(by)
                 )
             }
             (View::Timeline, Some(by)) if *by > GroupBy::Cpu => {
-                bail!("the timeline groups by thread, process or cpu")
+                bail!("the timeline groups by thread, process, rank, node or cpu")
             }
             (View::Callers, _) if task.is_some() || by_cpu => {
                 bail!("the callers view groups by function, line or module")
@@ -88,12 +95,24 @@ impl Grouping {
             _ => {}
         }
         let (keys, cells) = ([(Vec::new(), Key::EMPTY)].into_iter().collect(), vec![Vec::new()]);
-        Ok(Self { task, by_cpu, code, keys, cells, owners: FxHashMap::default(), frames: Vec::new() })
+        Ok(Self {
+            task,
+            by_cpu,
+            code,
+            keys,
+            cells,
+            owners: FxHashMap::default(),
+            frames: Vec::new(),
+            has_ranks: false,
+            has_nodes: false,
+        })
     }
 
     /// Call before each result.
     pub fn begin(&mut self, source: &Source) {
         self.owners.clear();
+        self.has_ranks |= source.threads.iter().any(|thread| thread.rank >= 0);
+        self.has_nodes |= source.stored.job.is_some();
         self.frames = vec![None; source.frames.len()];
     }
 
@@ -121,10 +140,21 @@ impl Grouping {
                 Column::hidden("thread_id"),
             ]);
         }
-        if self.task.is_some() {
-            columns.extend([Column::shown("process", "Process"), Column::shown("pid", "PID")]);
-            columns.extend([Column::hidden("process_id"), Column::hidden("rank")]);
+        if self.task >= Some(GroupBy::Process) {
+            columns.extend(Column::parse("process=Process pid=PID process_id"));
         }
+        let shown_if = |is_shown: bool, key: &str, heading: &str| Column {
+            key: key.to_owned(),
+            heading: is_shown.then(|| heading.to_owned()),
+        };
+        columns.extend(
+            (self.task >= Some(GroupBy::Rank))
+                .then(|| shown_if(self.has_ranks || self.task == Some(GroupBy::Rank), "rank", "Rank")),
+        );
+        columns.extend(
+            self.has_owner()
+                .then(|| shown_if(self.has_nodes || self.task == Some(GroupBy::Node), "node", "Node")),
+        );
         columns.extend(self.by_cpu.then(|| Column::shown("cpu", "CPU")));
         columns.extend(self.has_owner().then(|| Column::hidden("recording")));
         columns
@@ -142,14 +172,15 @@ impl Grouping {
         if self.task == Some(GroupBy::Thread) {
             cells.extend([Cell::Text(thread.name.clone()), number(thread.tid), number(thread.thread_id.0)]);
         }
-        if self.task.is_some() {
+        if self.task >= Some(GroupBy::Process) {
             cells.extend([
                 Cell::Text(thread.process.clone()),
                 number(thread.pid),
                 number(thread.process_id.0),
-                number(thread.rank),
             ]);
         }
+        cells.extend((self.task >= Some(GroupBy::Rank)).then(|| number(thread.rank)));
+        cells.push(source.stored.node().into());
         cells.extend(self.by_cpu.then(|| number(cpu)));
         cells.push(source.stored.run.recording.as_str().into());
         let key = self.key(cells);
@@ -159,12 +190,23 @@ impl Grouping {
 
     /// An owner in a few words.
     pub fn owner_label(&self, key: Key) -> String {
-        let mut words = Vec::new();
-        if let [Cell::Text(name), Cell::Number(id), ..] = self.cells(key) {
-            words.push(format!("{name} ({id})"));
+        let (columns, mut words) = (self.owner_columns(), Vec::new());
+        let shown = |wanted: &str| {
+            let mut cells = columns.iter().zip(self.cells(key));
+            cells.find(|(column, _)| column.key == wanted && column.heading.is_some()).map(|(_, cell)| cell)
+        };
+        let rank = shown("rank").and_then(Cell::as_integer).filter(|&rank| rank >= 0);
+        match (self.cells(key), rank) {
+            _ if self.task < Some(GroupBy::Rank) => {}
+            ([Cell::Text(name), Cell::Number(id), ..], None) => words.push(format!("{name} ({id})")),
+            ([Cell::Text(name), Cell::Number(id), ..], Some(rank)) => {
+                words.push(format!("rank {rank}: {name} ({id})"))
+            }
+            (_, rank) => words.push(rank.map_or("no rank".to_owned(), |rank| format!("rank {rank}"))),
         }
-        if let ([.., Cell::Number(cpu), _], true) = (self.cells(key), self.by_cpu) {
-            words.push(format!("CPU {cpu}"));
+        words.extend(shown("cpu").and_then(Cell::as_integer).map(|cpu| format!("CPU {cpu}")));
+        if let Some(Cell::Text(node)) = shown("node") {
+            words.push(node.to_string());
         }
         words.join(" on ")
     }

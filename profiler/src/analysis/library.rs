@@ -7,6 +7,20 @@ use std::fmt;
 
 const SYSTEM_MODULES: [&str; 9] =
     ["libc.so", "libc-", "ld-", "libpthread", "libm.so", "libstdc++", "libc++", "libgcc_s", "["];
+/// What MPI is made of, and Fortran's and the vector mathematics' libraries.
+const CLUSTER_MODULES: [&str; 11] = [
+    "libmpi",
+    "libopen-",
+    "libpmi",
+    "mca_",
+    "libucp.",
+    "libucs.",
+    "libuct.",
+    "libfabric",
+    "libevent",
+    "libgfortran",
+    "libmvec",
+];
 /// Standard libraries that are compiled into the program.
 const SYSTEM_PREFIXES: [&str; 15] = [
     "std::",
@@ -52,6 +66,8 @@ pub fn is_system(frame: &Frame) -> bool {
     }
     frame.kernel
         || starts_with(&frame.module, &SYSTEM_MODULES)
+        || starts_with(&frame.module, &CLUSTER_MODULES)
+        || frame.is_openmp()
         || starts_with(frame.function.trim_start_matches('<'), &SYSTEM_PREFIXES)
         || starts_with(&frame.file, &SYSTEM_SOURCES)
 }

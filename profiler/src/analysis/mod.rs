@@ -6,6 +6,7 @@ mod category;
 mod concurrency;
 mod dataset;
 mod deadlocks;
+mod efforts;
 mod files;
 mod filter;
 mod grouping;
@@ -17,6 +18,8 @@ mod levels;
 mod library;
 mod listing;
 mod locks;
+mod mpi;
+mod openmp;
 mod packages;
 mod quality;
 mod query;
@@ -34,7 +37,6 @@ mod wait_graph;
 mod waits;
 mod why;
 
-use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 
 use anyhow::Result;
@@ -44,17 +46,18 @@ pub use self::dataset::Dataset;
 pub use self::filter::Filter;
 pub use self::grouping::GroupBy;
 use self::grouping::Grouping;
-pub use self::query::{Bands, Query, Time, View, name_of};
+pub use self::query::{Bands, Query, StackMode, Time, View, name_of};
 use self::source::Source;
 pub use self::summary::{Finding, Summary};
 pub use self::table::{Cell, Column, Page, Step, Table};
 pub use self::why::Why;
-use crate::model::Run;
 use crate::store::Stored;
+
+const MAX_NOTES: usize = 8;
 
 pub struct Analysis {
     pub view: String,
-    pub results: Vec<(PathBuf, Run)>,
+    pub results: Vec<Stored>,
     pub page: Page,
     pub form: Form,
     /// What a reader must know to trust the figures.
@@ -76,9 +79,8 @@ trait Fold {
 type Results<'a> = &'a dyn Fn(&mut dyn FnMut(&Dataset) -> Result<()>) -> Result<()>;
 
 /// Holds one result in memory at a time, and of that only the threads, stacks and frames.
-pub fn analyse(directories: &[PathBuf], query: &Query) -> Result<Analysis> {
-    let each: Results =
-        &|visit| directories.iter().try_for_each(|path| visit(&Dataset::load(Stored::open(path)?)?));
+pub fn analyse(results: Vec<Stored>, query: &Query) -> Result<Analysis> {
+    let each: Results = &|visit| results.iter().try_for_each(|result| visit(&Dataset::load(result.clone())?));
     answer(each, query, &AtomicBool::new(false))
 }
 
@@ -112,7 +114,7 @@ fn answer(each: Results, query: &Query, cancelled: &AtomicBool) -> Result<Analys
             notes.extend(source.caveats());
             let here = query.filter.unmatched(&source);
             unmatched.get_or_insert_with(|| here.clone()).retain(|note| here.contains(note));
-            results.push((source.stored.directory.clone(), source.stored.run.clone()));
+            results.push(source.stored.clone());
             Ok(())
         })
     };
@@ -142,6 +144,8 @@ fn answer(each: Results, query: &Query, cancelled: &AtomicBool) -> Result<Analys
             tables(folded(fold, &mut run)?.finish(!query.group_by.is_empty()))
         }
         View::WaitGraph => tables(folded(wait_graph::WaitGraph::default(), &mut run)?.finish()),
+        View::Openmp => tables(folded(openmp::OpenMp::default(), &mut run)?.page()),
+        View::Mpi => tables(folded(mpi::Mpi::default(), &mut run)?.page()),
         View::Io => tables(folded(io::BlockIo::default(), &mut run)?.finish()),
         View::Files => tables(folded(files::Files::default(), &mut run)?.finish().into()),
         View::System => tables(system::system(&folded(interference::Interference::default(), &mut run)?)),
@@ -150,6 +154,11 @@ fn answer(each: Results, query: &Query, cancelled: &AtomicBool) -> Result<Analys
         View::Why => folded(Why::default(), &mut run).map(|why| (why.page(), Form::Why(why)))?,
     };
     page.truncate(limit);
+    if let more @ 2.. = notes.len().saturating_sub(MAX_NOTES) {
+        // Gaps come first.
+        notes.sort_by_key(|note: &String| !note.contains("incomplete"));
+        notes.splice(MAX_NOTES.., [format!("{more} more such notes. Report on one result to see its own.")]);
+    }
     notes.extend(unmatched.into_iter().flatten());
     if query.filter.is_on_code() && matches!(query.view, View::Summary | View::Threads) {
         notes.push("Under --function or --module, thread times are estimates from samples.".to_owned());

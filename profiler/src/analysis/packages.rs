@@ -28,6 +28,7 @@ fn debian(path: &str) -> Option<String> {
         _ if python.starts_with("python3.") => {
             format!("apt install {}-dbg", python.trim_end_matches("-stdlib"))
         }
+        _ if let Some((java, _)) = package.split_once("-jre") => format!("apt install {java}-dbg"),
         _ => format!("apt install {package}-dbgsym"),
     })
 }

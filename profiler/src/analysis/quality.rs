@@ -159,17 +159,14 @@ impl Module {
             Access::Read => {
                 let install = (asks && self.is_here).then(|| packages::debug_install(path)).flatten();
                 let cure = match install {
-                    Some(command) => {
-                        format!("Run `{command}`, {RESOLVE}; or run `profiler resolve --debuginfod`")
+                    Some(command) if command.ends_with("-dbgsym") => {
+                        format!("Add your distribution's debug archive to apt, run `{command}`, {RESOLVE}")
                     }
-                    None if is_unnamed => {
-                        "Do not strip it, or run `profiler resolve --binary-dir DIR` with its debug file"
-                            .to_owned()
-                    }
-                    None => {
-                        "Build it with -g, or run `profiler resolve --binary-dir DIR` with its debug file"
-                            .to_owned()
-                    }
+                    Some(command) => format!("Run `{command}`, {RESOLVE}"),
+                    None => format!(
+                        "Run `profiler resolve --binary-dir DIR` with its debug file, or build it {} and record again",
+                        if is_unnamed { "unstripped" } else { "with -g" }
+                    ),
                 };
                 (if is_unnamed { "stripped" } else { "no debug data" }, cure)
             }
@@ -187,7 +184,12 @@ impl Module {
             _ if self.runtime == Runtime::Java && self.lacks_map.is_none() => {
                 "Run Java with -XX:+PreserveFramePointer"
             }
-            _ if self.runtime != Runtime::None || self.file.access != Access::Read => "",
+            _ if self.runtime != Runtime::None
+                || self.file.access != Access::Read
+                || self.file.path.starts_with("/usr/") =>
+            {
+                ""
+            }
             _ => "Build it with -fasynchronous-unwind-tables or -fno-omit-frame-pointer",
         };
         Some((ending.name(), cure.to_owned()))
@@ -204,14 +206,18 @@ impl Quality {
             (Reverse((unnamed + module.cut.total(), module.stacks)), key.clone())
         });
         let cut: i64 = modules.iter().map(|(_, module)| module.cut.total()).sum();
-        let (mut rows, mut cures) = (Vec::new(), Vec::new());
+        let (mut rows, mut cures) = (Vec::new(), Vec::<(String, String)>::new());
         for (place, ([name, path, build_id], module)) in modules.iter().enumerate() {
             let faults =
                 [module.naming_fault(path, place < MAX_LOOK_UPS.min(limit)), module.unwinding_fault()];
             let (whys, mut mends): (Vec<&str>, Vec<String>) = faults.into_iter().flatten().unzip();
             mends.retain(|mend| !mend.is_empty());
             let mend = mends.join(". ");
-            cures.extend((place < limit && !mend.is_empty()).then(|| format!("{name}: {mend}.")));
+            match cures.iter_mut().find(|(_, other)| *other == mend) {
+                _ if place >= limit || mend.is_empty() => {}
+                Some((names, _)) => *names += &format!(", {name}"),
+                None => cures.push((name.to_string(), mend.clone())),
+            }
             let counts = [module.unnamed, module.lineless, module.cut.total()];
             let texts = [&whys.join("; "), &mend, &**path, build_id, &module.file.debug_file].map(Cell::from);
             let shares = counts.map(|count| Cell::Share(count, module.stacks));
@@ -226,15 +232,16 @@ impl Quality {
             );
         }
         let columns = Column::parse(
-            "module=Module stacks=Stacks unnamed_percent=Unnamed no_line_percent=No_line cut_percent=Cut_short why=Why \
+            "module=Module stacks=Stacks unnamed_percent=Unnamed_% no_line_percent=No_line_% cut_percent=Cut_short_% why=Why \
              mend path build_id debug_file unnamed_stacks no_line_stacks cut_stacks",
         );
         let title = format!(
-            "{}, {} complete",
+            "{}, {} complete. Shares are of those through each module",
             count(self.stacks as u64, "stack"),
             share(self.stacks - cut, self.stacks)
         );
         let facts = vec![("complete_stacks_percent".to_owned(), Cell::Share(self.stacks - cut, self.stacks))];
-        Page { sentences: cures, facts, ..Table::new(&title, columns, rows).into() }
+        let sentences = cures.into_iter().map(|(names, mend)| format!("{names}: {mend}.")).collect();
+        Page { sentences, facts, ..Table::new(&title, columns, rows).into() }
     }
 }

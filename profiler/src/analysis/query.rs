@@ -35,6 +35,10 @@ pub enum View {
     Concurrency,
     /// Who waits for whom, and the root causes
     WaitGraph,
+    /// Each OpenMP region with its imbalance, and the serial code
+    Openmp,
+    /// Each rank's time in MPI, by call, and the rank that the others wait for
+    Mpi,
     /// Block I/O by process and device, and the slowest requests
     Io,
     /// Waiting by file, pipe or socket
@@ -59,6 +63,17 @@ pub enum Time {
     Both,
 }
 
+/// How much to show of the system code that a program calls.
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
+pub enum StackMode {
+    #[default]
+    All,
+    /// Only the function that the program called
+    UserPlusOne,
+    /// None of it
+    UserOnly,
+}
+
 /// The percentages of the target up to which concurrency is poor, and OK.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Bands(pub [usize; 2]);
@@ -79,6 +94,7 @@ pub struct Query {
     pub no_inline: bool,
     /// Show parameters and template arguments.
     pub full_names: bool,
+    pub stack_mode: StackMode,
     pub time: Time,
     /// Leave idle waits out of a tree.
     pub no_idle: bool,

@@ -8,14 +8,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 
+use super::efforts::Efforts;
 use super::levels::Levels;
-use super::units::thousands;
-use super::{Dataset, Filter, Query, View};
+use super::library::is_system;
+use super::units::{duration, thousands};
+use super::{Dataset, Filter, Query, StackMode, View};
 use crate::model::{
-    Activity, Entry, Frame, FrameId, InPart, LockKind, Sample, Stack, StackId, State, Thread, ThreadId, Wait,
-    clip,
+    Activity, Effort, Entry, Frame, FrameId, InPart, LockKind, Sample, Stack, StackId, State, Thread,
+    ThreadId, Wait, clip,
 };
 use crate::store::Stored;
+
+const MARKS_SHOWN: usize = 8;
 
 pub struct Source<'a> {
     dataset: &'a Dataset,
@@ -65,6 +69,15 @@ impl<'a> Source<'a> {
                 .to_mut()
                 .iter_mut()
                 .for_each(|stack| stack.frame_ids.retain(|id| !frames[id.index()].inlined));
+        }
+        if query.stack_mode != StackMode::All {
+            for stack in stacks.to_mut() {
+                let inside =
+                    stack.frame_ids.iter().position(|id| !is_system(&frames[id.index()])).unwrap_or(0);
+                stack
+                    .frame_ids
+                    .drain(..inside.saturating_sub((query.stack_mode == StackMode::UserPlusOne).into()));
+            }
         }
         let places = threads
             .iter()
@@ -201,6 +214,36 @@ impl<'a> Source<'a> {
         }
     }
 
+    /// Whether any stack is not effective.
+    pub fn has_spin(&self) -> bool {
+        self.stacks.iter().any(|stack| stack.effort != Effort::Effective)
+    }
+
+    pub fn spins_much(&self) -> Result<bool> {
+        let mut efforts = Efforts::default();
+        if self.has_spin() {
+            self.cpu_by_stack()?
+                .into_iter()
+                .for_each(|(stack, time_ns)| efforts.add(self.stack(stack).effort, time_ns));
+        }
+        Ok(efforts.is_notable())
+    }
+
+    /// Each sample and each wait: its thread, its stack, its span, and the time that it stands for.
+    pub fn all_time(&self, mut visit: impl FnMut(&Thread, &Stack, Range<i64>, i64)) -> Result<()> {
+        self.samples(|sample, thread| {
+            visit(thread, self.stack(sample.stack_id), sample.time_ns..sample.time_ns, sample.weight_ns)
+        })?;
+        self.waits(|wait, thread, weight| {
+            visit(
+                thread,
+                self.stack(wait.stack_id),
+                wait.time_ns..wait.time_ns + wait.duration_ns,
+                weight.time_ns,
+            )
+        })
+    }
+
     /// The CPU time of each stack that has any.
     pub fn cpu_by_stack(&self) -> Result<Vec<(StackId, i64)>> {
         let key = Filter { modules: Vec::new(), functions: Vec::new(), ..self.filter.clone() };
@@ -284,6 +327,24 @@ impl<'a> Source<'a> {
         notes.extend(
             run.unavailable.iter().map(|(what, why)| format!("Unavailable in {name}: {what}: {why}.")),
         );
+        if let paused_ns @ 1.. = run.pauses.iter().map(|pause| pause.duration_ns).sum() {
+            notes.push(format!("{name} was paused for {}, which is left out.", duration(paused_ns)));
+        }
+        let marks =
+            run.marks.iter().take(MARKS_SHOWN).map(|mark| {
+                format!("{} at {}", mark.label, duration(mark.time_ns + self.stored.offset_ns()))
+            });
+        let more = (run.marks.len() > MARKS_SHOWN).then(|| "more in run.json".to_owned());
+        notes.extend(
+            (!run.marks.is_empty())
+                .then(|| format!("Marks in {name}: {}.", marks.chain(more).collect::<Vec<_>>().join(", "))),
+        );
+        notes.extend((run.grain_ns > 0).then(|| {
+            format!(
+                "{name} was thinned to fit --max-size: a sample or a wait stands for {} or more.",
+                duration(run.grain_ns)
+            )
+        }));
         notes
     }
 }

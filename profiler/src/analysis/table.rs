@@ -106,7 +106,7 @@ impl Column {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Table {
     /// What the rows divide up.
     pub title: String,
@@ -124,7 +124,7 @@ impl Table {
         Self { title: title.to_owned(), columns, rows: rows.into_iter().collect(), ..Self::default() }
     }
 
-    pub(super) fn whole(self) -> Self {
+    pub fn whole(self) -> Self {
         Self { is_whole: true, ..self }
     }
 

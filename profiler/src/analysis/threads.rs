@@ -7,15 +7,17 @@ use profiler_common::state::STATES;
 use rustc_hash::FxHashMap;
 
 use super::category::ByCategory;
+use super::efforts::Efforts;
 use super::grouping::{Grouping, Key};
 use super::source::{Source, Weight};
 use super::units::{duration, share};
 use super::{Category, Cell, Column, Fold, Table};
-use crate::model::{State, Wait};
+use crate::model::{Effort, State, Wait};
 
-/// Time and counts, by state; and how much of the time on futexes was for locks, by the sampled waits.
+/// Time and counts, by state; how much of the time on futexes was for locks, by the sampled waits; and how
+/// the samples divide.
 #[derive(Clone, Copy, Default)]
-pub struct StateTimes([Weight; STATES], i64);
+pub struct StateTimes([Weight; STATES], i64, Efforts);
 
 impl StateTimes {
     pub fn add(&mut self, state: State, weight: Weight) {
@@ -28,11 +30,21 @@ impl StateTimes {
         }
     }
 
+    pub fn add_sample(&mut self, effort: Effort, time_ns: i64) {
+        self.2.add(effort, time_ns);
+    }
+
+    pub fn efforts(&self) -> Efforts {
+        self.2.scaled_to(self.time_ns(State::Running))
+    }
+
     pub fn by_category(&self) -> ByCategory<i64> {
         let (mut times_ns, lock_ns) = (ByCategory::default(), self.1.min(self.time_ns(State::Futex)));
         State::ALL
             .iter()
             .for_each(|&state| times_ns[Category::of_state(state) as usize] += self.time_ns(state));
+        times_ns[Category::Spin as usize] = self.efforts().get(Effort::Spin);
+        times_ns[Category::Running as usize] -= times_ns[Category::Spin as usize];
         times_ns[Category::Idle as usize] -= lock_ns;
         times_ns[Category::Lock as usize] += lock_ns;
         times_ns
@@ -85,8 +97,9 @@ impl Threads {
             let longest = times.ranked().into_iter().find(|(state, _)| state.is_blocked());
             let longest = longest
                 .map(|(state, time_ns)| format!("{} {}", state.name(), share(time_ns, times.blocked_ns())));
-            let mut cells =
-                [running_ns, runnable_ns, times.blocked_ns(), *lifetime_ns].map(Cell::Duration).to_vec();
+            let mut cells = vec![Cell::Duration(running_ns)];
+            cells.extend(times.efforts().cells());
+            cells.extend([runnable_ns, times.blocked_ns(), *lifetime_ns].map(Cell::Duration));
             cells.push(Cell::Count(times.count(State::Running)));
             cells.extend_from_slice(self.grouping.cells(key));
             cells.push(longest.unwrap_or_default().as_str().into());
@@ -101,7 +114,9 @@ impl Threads {
             ("lifetime_ns", "Lifetime"),
             ("switches", "Switches"),
         ];
-        let mut columns = Column::all(&shown);
+        let (mut columns, mut all) = (Column::all(&shown), Efforts::default());
+        owners.iter().for_each(|(_, (times, _))| all.merge(times.efforts()));
+        columns.splice(1..1, all.columns());
         columns.extend(self.grouping.owner_columns());
         columns.push(Column::shown("blocked_on", "Blocked on"));
         columns.extend(reasons().map(|reason| Column::hidden(&state_key(reason))));
@@ -128,6 +143,14 @@ impl Fold for Threads {
                 .entry(self.grouping.owner(source, thread, 0))
                 .and_modify(|(times, _)| times.add_wait(wait, weight));
         })?;
+        if source.has_spin() {
+            source.samples(|sample, thread| {
+                let effort = source.stack(sample.stack_id).effort;
+                self.owners
+                    .entry(self.grouping.owner(source, thread, 0))
+                    .and_modify(|(times, _)| times.add_sample(effort, sample.weight_ns));
+            })?;
+        }
         for thread in source.threads.iter().filter(|thread| source.thread(thread.thread_id).is_some()) {
             if let Some((_, lifetime_ns)) = self.owners.get_mut(&self.grouping.owner(source, thread, 0)) {
                 *lifetime_ns += source.within_range(thread.start_ns..thread.end_ns);

@@ -12,7 +12,7 @@ use super::heat::Steps;
 use super::source::{Source, stretched};
 use super::units::duration;
 use super::{Category, Cell, Column, Fold, Page, Step, Table};
-use crate::model::{Activity, clip};
+use crate::model::{Activity, Effort, clip};
 
 const DEFAULT_STEPS: usize = 80;
 
@@ -22,7 +22,7 @@ pub struct Extent(Option<Range<i64>>);
 
 impl Fold for Extent {
     fn add(&mut self, source: &Source) -> Result<()> {
-        let spans = self.0.take().into_iter().chain([source.span()]);
+        let spans = self.0.take().into_iter().chain([source.filter.shared_span(source.stored)]);
         self.0 = spans.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
         Ok(())
     }
@@ -36,6 +36,7 @@ struct Lane {
     times_ns: Vec<ByCategory<f32>>,
     running_ns: i64,
     stalled_ns: i64,
+    spin_ns: i64,
 }
 
 impl Lane {
@@ -43,6 +44,8 @@ impl Lane {
         let (life, length_ns) = (self.life.clone().unwrap_or_default(), span.end - span.start);
         *(if category.is_on_cpu() { &mut self.running_ns } else { &mut self.stalled_ns }) +=
             clip(length_ns, span.clone(), &steps.span);
+        self.spin_ns +=
+            if category == Category::Spin { clip(length_ns, span.clone(), &steps.span) } else { 0 };
         self.times_ns.resize(life.len(), ByCategory::default());
         steps.spread(length_ns, span, |step, time_ns| {
             if life.contains(&step) {
@@ -86,6 +89,9 @@ pub struct Timeline {
 impl Fold for Timeline {
     fn add(&mut self, source: &Source) -> Result<()> {
         let Self { grouping, steps, lanes, all } = self;
+        // The same steps, on this result's own clock.
+        let offset_ns = source.stored.offset_ns();
+        let steps = &Steps { span: steps.span.start - offset_ns..steps.span.end - offset_ns, ..*steps };
         grouping.begin(source);
         let (by_cpu, whole) = (grouping.by_cpu, Some(0..steps.count));
         for thread in source.threads.iter().filter(|thread| source.thread(thread.thread_id).is_some()) {
@@ -107,13 +113,16 @@ impl Fold for Timeline {
             lanes.get_mut(&owner).into_iter().for_each(|lane| lane.add(steps, category, span.clone()));
         };
         // `activity` is finer than the samples, but knows neither CPUs nor code.
-        if by_cpu || source.filter.is_on_code() {
+        if by_cpu || source.filter.is_on_code() || source.spins_much()? {
             let in_kernel = |stack| source.frames_of(stack).next().is_some_and(|leaf| leaf.kernel);
             let in_kernel: Vec<bool> =
                 source.stacks.iter().map(|stack| by_cpu && in_kernel(stack.stack_id)).collect();
             source.samples(|sample, thread| {
-                let category =
-                    if in_kernel[sample.stack_id.index()] { Category::Kernel } else { Category::Running };
+                let category = match source.stack(sample.stack_id).effort {
+                    Effort::Spin => Category::Spin,
+                    _ if in_kernel[sample.stack_id.index()] => Category::Kernel,
+                    _ => Category::Running,
+                };
                 let start_ns = sample.time_ns - sample.weight_ns / 2;
                 add(
                     grouping.owner(source, thread, sample.cpu),
@@ -163,11 +172,18 @@ impl Timeline {
             (Reverse(if grouping.by_cpu { 0 } else { lane.running_ns + lane.stalled_ns }), cells)
         });
         let row = |(cells, lane): (&[Cell], &Lane)| {
-            [cells, &[Cell::Duration(lane.running_ns), Cell::Duration(lane.stalled_ns), lane.band(steps)]]
-                .concat()
+            [
+                cells,
+                &[lane.running_ns, lane.spin_ns, lane.stalled_ns].map(Cell::Duration),
+                &[lane.band(steps)],
+            ]
+            .concat()
         };
-        let (figures, Range { start, end }) =
-            (Column::parse("running_ns=Running stalled_ns=Stalled steps=Steps"), steps.span.clone());
+        let spin = if all.spin_ns > 0 { "=Spin" } else { "" };
+        let (figures, Range { start, end }) = (
+            Column::parse(&format!("running_ns=Running spin_ns{spin} stalled_ns=Stalled steps=Steps")),
+            steps.span.clone(),
+        );
         let mut columns = [grouping.owner_columns(), figures.clone()].concat();
         if grouping.task == Some(GroupBy::Thread) {
             columns

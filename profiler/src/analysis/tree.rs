@@ -6,6 +6,7 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::category::ByCategory;
+use super::efforts::Efforts;
 use super::grouping::{GroupBy, Grouping, Key};
 use super::hotspots::{cpu_title, time_columns};
 use super::library::is_scheduler;
@@ -13,7 +14,7 @@ use super::source::Source;
 use super::tally::Tally;
 use super::units::duration;
 use super::{Category, Cell, Column, Fold, Page, Query, Table, Time, View};
-use crate::model::{Frame, StackId, State, Text};
+use crate::model::{Effort, Frame, StackId, State, Text};
 
 const ROOT: usize = 0;
 
@@ -25,6 +26,8 @@ struct Node {
     is_owner: bool,
     self_ns: i64,
     total_ns: i64,
+    /// Of the CPU time in its total.
+    efforts: Efforts,
 }
 
 pub struct Tree {
@@ -60,8 +63,9 @@ impl Tree {
         })
     }
 
-    fn charge(&mut self, node: usize, time_ns: i64, wait: Option<(State, Category)>) {
+    fn charge(&mut self, node: usize, time_ns: i64, wait: Option<(State, Category)>, effort: Effort) {
         self.nodes[node].total_ns += time_ns;
+        self.nodes[node].efforts.add(effort, if wait.is_none() { time_ns } else { 0 });
         if let Some((_, category)) = wait {
             self.waits.resize(self.nodes.len(), ByCategory::default());
             self.waits[node][category as usize] += time_ns;
@@ -99,14 +103,14 @@ impl Tree {
             path.reverse();
         }
         let (mut node, leaf) = (ROOT, if self.top_down { path.len().saturating_sub(1) } else { 0 });
-        self.charge(ROOT, time_ns, wait);
+        self.charge(ROOT, time_ns, wait, stack.effort);
         if owner != Key::EMPTY {
             node = self.descend(ROOT, owner, true);
-            self.charge(node, time_ns, wait);
+            self.charge(node, time_ns, wait, stack.effort);
         }
         for (position, key) in path.into_iter().enumerate() {
             node = self.descend(node, key, false);
-            self.charge(node, time_ns, wait);
+            self.charge(node, time_ns, wait, stack.effort);
             if position == leaf {
                 self.nodes[node].self_ns += time_ns;
             }
@@ -116,8 +120,11 @@ impl Tree {
     /// Its waiting, and the meaning of most of its time.
     fn meaning(&self, node: usize) -> (i64, Category) {
         let mut times_ns = self.waits.get(node).copied().unwrap_or_default();
-        let (wait_ns, Node { key, total_ns, .. }) = (times_ns.iter().sum::<i64>(), &self.nodes[node]);
-        times_ns[self.code.get(key).copied().unwrap_or_default() as usize] = total_ns - wait_ns;
+        let (wait_ns, Node { key, total_ns, efforts, .. }) =
+            (times_ns.iter().sum::<i64>(), &self.nodes[node]);
+        times_ns[self.code.get(key).copied().unwrap_or_default() as usize] =
+            total_ns - wait_ns - efforts.get(Effort::Spin);
+        times_ns[Category::Spin as usize] = efforts.get(Effort::Spin);
         (wait_ns, Category::largest(&times_ns).unwrap_or_default())
     }
 
@@ -136,7 +143,7 @@ impl Tree {
         let mut owners = FxHashMap::default();
         for (index, node) in self.nodes.iter_mut().enumerate().filter(|(_, node)| node.is_owner) {
             let ids = self.grouping.cells(node.key).get(1).and_then(Cell::as_integer);
-            owners.extend(ids.filter(|_| self.grouping.task.is_some()).map(|id| (index, id)));
+            owners.extend(ids.filter(|_| self.grouping.task >= Some(GroupBy::Process)).map(|id| (index, id)));
             let label: Text = self.grouping.owner_label(node.key).into();
             let module = if self.grouping.code == Some(GroupBy::Module) { label.clone() } else { "".into() };
             node.key = self.grouping.code_of(&Frame { function: label, module, ..Frame::default() });
@@ -154,7 +161,7 @@ impl Tree {
         let mut unvisited: Vec<(usize, i64)> =
             children.remove(&ROOT).into_iter().flatten().map(|index| (index, -1)).collect();
         while let Some((index, parent_row)) = unvisited.pop() {
-            let &Node { depth, key, self_ns, total_ns, .. } = &nodes[index];
+            let &Node { depth, key, self_ns, total_ns, efforts, .. } = &nodes[index];
             let row = rows.len() as i64;
             let times = [
                 Cell::Duration(self_ns),
@@ -166,16 +173,22 @@ impl Tree {
             let ((wait_ns, category), task) =
                 (self.meaning(index), owners.get(&index).copied().unwrap_or(-1));
             let rest = [Cell::Duration(wait_ns), Cell::Category(category), Cell::Number(task)];
-            rows.push([&times, &place[..], grouping.cells(key), &rest].concat());
+            rows.push([&times, &efforts.cells()[..], &place, grouping.cells(key), &rest].concat());
             unvisited.extend(children.remove(&index).into_iter().flatten().map(|child| (child, row)));
         }
         let task = if grouping.task == Some(GroupBy::Thread) { "tid" } else { "pid" };
         let [place, rest] =
             [["id", "parent", "depth"], ["wait_ns", "category", task]].map(|keys| keys.map(Column::hidden));
-        let columns = [&time_columns()[..], &place, &grouping.code_columns(), &rest].concat();
+        let columns =
+            [&time_columns()[..], &nodes[ROOT].efforts.columns(), &place, &grouping.code_columns(), &rest]
+                .concat();
         let table =
             Table { omitted: nodes.len() - 1 - rows.len(), ..Table::new(&self.title(), columns, rows) };
-        Page { facts: vec![("total_ns".to_owned(), Cell::Duration(all_ns))], ..table.into() }
+        let facts = [("total_ns".to_owned(), Cell::Duration(all_ns))]
+            .into_iter()
+            .chain(nodes[ROOT].efforts.facts())
+            .collect();
+        Page { facts, ..table.into() }
     }
 }
 

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
 use walkdir::WalkDir;
 
-use super::headers::{Headers, hex};
+use super::headers::Headers;
 use crate::kernel::held;
 
 const MAX_ENTRIES: usize = 1_000_000;
@@ -18,7 +18,7 @@ const FETCHER: &str = "debuginfod-find";
 const TIMEOUT_SECONDS: &str = "15";
 
 pub struct Catalogue {
-    /// By build id or, for a file with none, by name. Those with debug data come first.
+    /// By identity. Those with debug data come first.
     files: FxHashMap<String, Vec<PathBuf>>,
     with_dwarf: FxHashSet<String>,
     fetches: bool,
@@ -32,7 +32,7 @@ impl Catalogue {
             let servers = std::env::var("DEBUGINFOD_URLS").unwrap_or_default();
             ensure!(
                 !servers.trim().is_empty(),
-                "--debuginfod needs the servers' addresses in DEBUGINFOD_URLS"
+                "--debuginfod needs the servers' addresses in DEBUGINFOD_URLS. Debian's is https://debuginfod.debian.net"
             );
             let tried = Command::new(FETCHER).arg("--version").output();
             tried.with_context(|| {
@@ -50,16 +50,22 @@ impl Catalogue {
             );
             let file = held::locate(entry.path()).and_then(|located| held::open_regular(&located));
             if let Some(headers) = file.ok().as_ref().and_then(Headers::read) {
-                let key = headers
-                    .build_id
-                    .as_deref()
-                    .map_or_else(|| entry.file_name().to_string_lossy().into(), hex);
-                found.push((Reverse(headers.has_dwarf), key, entry.into_path()));
+                let rank = Reverse((headers.has_dwarf, headers.has_symbol_table));
+                // A debug file with no build id goes by the name that its program links to.
+                let key = Some(headers.identity).filter(|id| !id.is_empty());
+                found.push((
+                    rank,
+                    key.unwrap_or_else(|| entry.file_name().to_string_lossy().into()),
+                    entry.into_path(),
+                ));
             }
         }
         found.sort_unstable();
-        let with_dwarf =
-            found.iter().filter(|(has_dwarf, ..)| has_dwarf.0).map(|(_, key, _)| key.clone()).collect();
+        let with_dwarf = found
+            .iter()
+            .filter(|(Reverse((has_dwarf, _)), ..)| *has_dwarf)
+            .map(|(_, key, _)| key.clone())
+            .collect();
         let mut files = FxHashMap::<_, Vec<_>>::default();
         found.into_iter().for_each(|(_, key, path)| files.entry(key).or_default().push(path));
         Ok(Self { files, with_dwarf, fetches, failure: RefCell::default() })

@@ -106,6 +106,14 @@ impl Binary {
         }
     }
 
+    pub fn has_pause(&self, function: Range<u64>) -> bool {
+        let bytes =
+            self.read_at(function.start..function.end.min(function.start.saturating_add(MAX_FUNCTION_BYTES)));
+        let mut code =
+            Decoder::new(64, bytes.as_deref().unwrap_or_default(), DecoderOptions::NONE).into_iter();
+        code.any(|instruction| instruction.mnemonic() == Mnemonic::Pause)
+    }
+
     /// The ways in which a function ends by jumping to another.
     pub fn exits(&self, function: Range<u64>) -> Vec<Exit> {
         let bytes = Some(function.clone())

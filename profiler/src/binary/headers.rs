@@ -12,6 +12,7 @@ use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use object::{LittleEndian as LE, ReadCache, ReadRef};
 
 const MAX_LINK_BYTES: u64 = 8192;
+const MAX_HASHED_BYTES: u64 = 4 << 20;
 const MAX_NOTE_BYTES: u64 = 1 << 20;
 
 /// A range of the file, and where it is loaded.
@@ -36,6 +37,8 @@ impl Piece {
 #[derive(Default)]
 pub struct Headers {
     pub build_id: Option<Box<[u8]>>,
+    /// The build id in hexadecimal or, for want of one, a hash of the code. Empty if it has neither.
+    pub identity: String,
     pub is_32_bit: bool,
     pub entry: u64,
     /// The address just past its last variable.
@@ -116,6 +119,20 @@ impl Headers {
             }
         }
         found.eh_frame = found.eh_frame.take().or_else(|| found.eh_frame_by_index(&index?, data));
+        let hash = || {
+            let code = found.text.as_ref().or(found
+                .segments
+                .iter()
+                .find(|(_, is_code)| *is_code)
+                .map(|(code, _)| code))?;
+            let bytes = Some(code.offsets.end - code.offsets.start).filter(|&bytes| bytes > 0)?;
+            let head = data.read_bytes_at(code.offsets.start, bytes.min(MAX_HASHED_BYTES)).ok()?;
+            Some(format!(
+                "code-{:016x}",
+                xxhash_rust::xxh3::xxh3_64_with_seed(head, code.address ^ bytes.rotate_left(32))
+            ))
+        };
+        found.identity = found.build_id.as_deref().map(hex).or_else(hash).unwrap_or_default();
         Some(found)
     }
 

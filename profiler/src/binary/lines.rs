@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use addr2line::Loader;
 
 use super::Binary;
+use super::names::function_name;
 use crate::kernel::held::path_of;
 
 /// A function, and the place in it where it runs or makes a call.
@@ -74,6 +75,14 @@ fn frames_at(dwarf: &Loader, address: u64) -> Option<Vec<SourceFrame>> {
     } else {
         nameless.map_or(usize::MAX, |depth| depth + 1)
     });
+    // GCC gives an inlined lambda no name of its own, and unrelated ones must not pass for one function.
+    for depth in 1..frames.len() {
+        if frames[depth].symbol == "operator()" {
+            let host =
+                frames[..depth].iter().rfind(|host| host.file == frames[depth].file).unwrap_or(&frames[0]);
+            frames[depth].symbol = format!("operator() in {}", function_name(&host.symbol));
+        }
+    }
     // glibc's functions often show as inlined into an alias of themselves.
     if let [outer, inner, ..] = &frames[..]
         && outer.symbol.strip_prefix("__GI_") == Some(&inner.symbol)

@@ -108,37 +108,35 @@ impl Binary {
     }
 
     /// The file of a frame, or failing that its debug file: where the search leads, or at its old path.
-    /// With no build id to go by, it must be older than the recording.
-    pub fn find(frame: &Frame, search: &Search, start_unix_ns: i64) -> Option<Self> {
-        let path = Path::new(&*frame.path);
+    pub fn find(frame: &Frame, search: &Search) -> Option<Self> {
+        let path = Some(Path::new(&*frame.path)).filter(|_| !frame.build_id.is_empty())?;
         let open = |places: Vec<PathBuf>, needs_code: bool| {
             let id = frame.build_id.clone();
-            let fits = move |file: &Held, headers: &Headers| {
-                *hex(headers.build_id.as_deref().unwrap_or_default()) == *id
-                    && (headers.has_code() || !needs_code)
-                    && (!id.is_empty() || modified_unix_ns(file) <= start_unix_ns)
+            let fits = move |_: &Held, headers: &Headers| {
+                *headers.identity == *id && (headers.has_code() || !needs_code)
             };
             Self::open(path, places, || None, fits).ok()
         };
-        let mut binary = open(sources::candidates(&frame.path, &search.directories).collect(), true)
-            .or_else(|| {
-                let files = search.catalogue?(if frame.build_id.is_empty() {
-                    &frame.module
-                } else {
-                    &frame.build_id
-                });
-                open(files.clone(), true).or_else(|| open(files, false))
-            })?;
+        let usual = open(sources::candidates(&frame.path, &search.directories).collect(), true);
+        let catalogued = || {
+            let files = search.catalogue?(&frame.build_id);
+            open(files.clone(), true).or_else(|| open(files, false))
+        };
+        // With no build id, only a copy that has the code can be shown to have the right debug data.
+        let mut binary = match usual {
+            Some(usual) if usual.headers.build_id.is_some() || usual.headers.has_dwarf => usual,
+            usual => catalogued().or(usual)?,
+        };
         binary.search(search);
         Some(binary)
     }
 
     pub fn build_id(&self) -> Text {
-        hex(self.headers.build_id.as_deref().unwrap_or_default()).into()
+        self.headers.identity.as_str().into()
     }
 
     pub fn modified_unix_ns(&self) -> i64 {
-        modified_unix_ns(&self.file)
+        sources::unix_ns(self.file.metadata.mtime(), self.file.metadata.mtime_nsec())
     }
 
     /// Its row in `modules`.
@@ -236,6 +234,15 @@ impl Binary {
             .or_else(|| self.go().name(address))
             .or_else(|| self.stub_name(address))
             .or_else(|| self.is_entry(address).then(|| "_start".to_owned()))
+            .or_else(|| self.eh_frame().rule(address)?.is_interruption().then(|| "__restore_rt".to_owned()))
+            .or_else(|| self.sizeless_name(address))
+    }
+
+    /// Assembly often has no size. Only a whole symbol table shows that no other function lies between.
+    fn sizeless_name(&self, address: u64) -> Option<String> {
+        let symbols = self.file_with(|headers| headers.has_symbol_table).map(|_| self.symbols())?;
+        let (start, name) = symbols.sizeless_before(address)?;
+        self.function(address).is_none_or(|code| code.start == start).then(|| name.to_owned())
     }
 
     /// A library's entry point means nothing, unless it is the dynamic loader. That has no unwind data or size for it.
@@ -264,8 +271,4 @@ impl Binary {
             .or_else(|| self.go().rule(address))
             .or_else(|| self.debug_frame().rule(address))
     }
-}
-
-fn modified_unix_ns(file: &Held) -> i64 {
-    sources::unix_ns(file.metadata.mtime(), file.metadata.mtime_nsec())
 }

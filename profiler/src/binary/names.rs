@@ -23,7 +23,9 @@ fn name(symbol: &str, is_short: bool) -> String {
     let (symbol, stub) = symbol.strip_suffix(STUB).map_or((symbol, ""), |symbol| (symbol, STUB));
     let plain = without_clone_suffix(symbol);
     let name = match rust(symbol).or_else(|| cpp(plain, is_short)) {
-        Some(name) if is_short => without_long_arguments(&without_trait(name)),
+        Some(name) if is_short => without_long_arguments(&without_trait(
+            name.replace("[abi:cxx11]", "").replace("(unsigned long)", "").replace(", >", ">"),
+        )),
         Some(name) => name,
         // glibc's debug data prefers its private aliases.
         None => fortran(plain).unwrap_or_else(|| plain.trim_start_matches("__GI_").to_owned()),
@@ -142,6 +144,7 @@ mod tests {
             ),
             ("i", "i"),
             ("_Zbroken", "_Zbroken"),
+            ("_Z4nameB5cxx11v", "name"),
         ] {
             assert_eq!(function_name(symbol), name);
         }

@@ -1,33 +1,42 @@
 //! A file's symbol tables, with one name for each address.
 
 use std::cell::OnceCell;
+use std::cmp::Reverse;
 use std::fs::File;
 use std::ops::{ControlFlow, Range};
 
+use blazesym::SymType;
 use blazesym::inspect::Inspector;
 use blazesym::inspect::source::{Elf, Source};
 
 use crate::kernel::held::path_of;
+
+const MAX_SIZELESS_BYTES: u64 = 4 << 10;
 
 #[derive(Default)]
 pub struct Symbols {
     names: String,
     /// By address: each symbol's extent, and where its name is.
     extents: Vec<(Range<u64>, Range<usize>)>,
+    /// By address: the functions that have no size.
+    sizeless: Vec<(u64, Range<usize>)>,
     /// Every name, in order, with its address. Sorted only when it is first needed.
     by_name: OnceCell<Vec<(u64, Range<usize>)>>,
 }
 
 impl Symbols {
     pub fn load(file: &File) -> Self {
-        let (mut names, mut extents) = (String::new(), Vec::new());
+        let (mut names, mut extents, mut sizeless) = (String::new(), Vec::new(), Vec::new());
         let source = Source::Elf(Elf { debug_syms: false, ..Elf::new(path_of(file)) });
         let listed = Inspector::new().for_each(&source, |symbol| {
-            // A symbol with no size says nothing about the addresses after it.
-            if let Some(size @ 1..) = symbol.size {
-                let start = names.len();
-                names.push_str(symbol.name.split('@').next().unwrap_or_default());
-                extents.push((symbol.addr..symbol.addr.saturating_add(size as u64), start..names.len()));
+            let start = names.len();
+            names.push_str(symbol.name.split('@').next().unwrap_or_default());
+            match symbol.size {
+                Some(size @ 1..) => {
+                    extents.push((symbol.addr..symbol.addr.saturating_add(size as u64), start..names.len()))
+                }
+                _ if symbol.sym_type == SymType::Function => sizeless.push((symbol.addr, start..names.len())),
+                _ => {}
             }
             ControlFlow::Continue(())
         });
@@ -38,12 +47,24 @@ impl Symbols {
             let rank = |name: &Range<usize>| alias_rank(&names[name.clone()]);
             a.0.start.cmp(&b.0.start).then_with(|| rank(&a.1).cmp(&rank(&b.1)))
         });
-        Self { names, extents, by_name: OnceCell::new() }
+        sizeless.sort_unstable_by_key(|(start, name)| (*start, Reverse(alias_rank(&names[name.clone()]))));
+        Self { names, extents, sizeless, by_name: OnceCell::new() }
     }
 
     /// The symbol that covers an address. Never a mere neighbour.
     pub fn find(&self, address: u64) -> Option<&str> {
         self.around(address).map(|(_, name)| &self.names[name.clone()])
+    }
+
+    /// The nearest symbol at or before an address, with its start, if it is a function with no size.
+    pub fn sizeless_before(&self, address: u64) -> Option<(u64, &str)> {
+        let (start, name) =
+            self.sizeless[..self.sizeless.partition_point(|(start, _)| *start <= address)].last()?;
+        let sized =
+            self.extents[..self.extents.partition_point(|(extent, _)| extent.start <= address)].last();
+        let is_nearest =
+            sized.is_none_or(|(extent, _)| extent.end <= *start) && address - start < MAX_SIZELESS_BYTES;
+        is_nearest.then(|| (*start, &self.names[name.clone()]))
     }
 
     /// The addresses of that symbol.

@@ -1,5 +1,6 @@
 //! The command line: a thin file for each command.
 
+mod control;
 mod doctor;
 mod record;
 mod report;
@@ -8,6 +9,7 @@ mod shared;
 mod top;
 mod values;
 mod view;
+mod vtune;
 mod why;
 
 use std::io::{self, ErrorKind, Write};
@@ -17,7 +19,11 @@ use clap::Parser;
 
 /// Where did the time go, and what should I fix first?
 #[derive(Parser)]
-#[command(version, max_term_width = 100)]
+#[command(
+    version,
+    max_term_width = 100,
+    after_help = "VTune's spelling works too: profiler -collect hotspots -result-dir out ./app"
+)]
 enum Command {
     /// Record a command, running processes, a cgroup or the whole node
     Record(record::Arguments),
@@ -29,6 +35,8 @@ enum Command {
     Report(report::Arguments),
     /// What is this process waiting for right now, and who holds it?
     Why(why::Arguments),
+    /// Pause, resume, mark or stop a running recording
+    Control(control::Arguments),
     /// Add names and source lines to a result, from files that its recording did not have
     Resolve(resolve::Arguments),
     /// Check what this machine supports, and how to mend what it lacks
@@ -43,18 +51,20 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let outcome = match Command::parse() {
-        Command::Record(arguments) => record::run(arguments),
-        Command::Top(arguments) => top::run(arguments),
-        Command::View(arguments) => view::run(arguments),
-        Command::Report(arguments) => report::run(arguments),
-        Command::Why(arguments) => why::run(arguments),
-        Command::Resolve(arguments) => resolve::run(arguments),
-        Command::Doctor => doctor::run(),
-        Command::Collector { socket, leave_parent } => {
-            crate::record::collector::run(&socket, leave_parent).map(|()| ExitCode::SUCCESS)
-        }
-    };
+    let outcome =
+        vtune::translate(std::env::args_os().collect()).and_then(|words| match Command::parse_from(words) {
+            Command::Control(arguments) => control::run(arguments),
+            Command::Record(arguments) => record::run(arguments),
+            Command::Top(arguments) => top::run(arguments),
+            Command::View(arguments) => view::run(arguments),
+            Command::Report(arguments) => report::run(arguments),
+            Command::Why(arguments) => why::run(arguments),
+            Command::Resolve(arguments) => resolve::run(arguments),
+            Command::Doctor => doctor::run(),
+            Command::Collector { socket, leave_parent } => {
+                crate::record::collector::run(&socket, leave_parent).map(|()| ExitCode::SUCCESS)
+            }
+        });
     outcome.unwrap_or_else(|error| {
         // A reader such as `head` has had all that it wanted.
         if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {

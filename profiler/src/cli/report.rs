@@ -1,20 +1,21 @@
 //! `profiler report`.
 
+use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 
-use super::shared::{FilterArguments, ReadingArguments};
+use super::shared::{FilterArguments, ReadingArguments, open_results};
+use super::values;
 use crate::analysis::{self, GroupBy, Query, Time, View};
 use crate::report::{self, Format, Screen, printable};
-use crate::store;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// Results, which are merged [default: the newest in this directory]
+    /// Results or jobs, which are merged [default: the newest in this directory]
     #[arg(value_name = "DIR")]
     directories: Vec<PathBuf>,
     /// What to show
@@ -23,6 +24,12 @@ pub struct Arguments {
     /// How to write it
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Format,
+    /// What separates the fields of CSV: a character, or comma, tab, colon or semicolon
+    #[arg(long, value_name = "CHARACTER", value_parser = values::delimiter)]
+    delimiter: Option<u8>,
+    /// Write to this file
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
     /// What a row is; several can be joined by commas
     #[arg(long, value_enum, value_name = "KEY", value_delimiter = ',', ignore_case = true)]
     group_by: Vec<GroupBy>,
@@ -45,8 +52,21 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
-    let Arguments { mut directories, view, format, group_by, limit, time, no_idle, steps, reading, filter } =
-        arguments;
+    let Arguments {
+        directories,
+        view,
+        format,
+        delimiter,
+        output,
+        group_by,
+        limit,
+        time,
+        no_idle,
+        steps,
+        reading,
+        filter,
+    } = arguments;
+    ensure!(delimiter.is_none() || format == Format::Csv, "--delimiter is for --format csv");
     let is_tree = matches!(view, View::TopDown | View::BottomUp);
     ensure!(
         is_tree || (time == Time::Cpu && !no_idle),
@@ -61,17 +81,26 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         | View::Holders
         | View::WaitGraph
         | View::Concurrency
-        | View::Quality => 10,
+        | View::Quality
+        | View::Openmp => 10,
         _ => 25,
     };
     let limit = limit.or((format == Format::Text).then_some(screenful)).filter(|&limit| limit > 0);
     let steps = steps.map(usize::from);
-    let query = Query { view, group_by, limit, time, no_idle, steps, ..reading.query(filter.parse()?)? };
-    if directories.is_empty() {
-        directories.push(store::newest()?);
-    }
-    let analysis = analysis::analyse(&directories, &query)?;
-    report::write(&analysis, format, Screen::of(&io::stdout()), &mut BufWriter::new(io::stdout().lock()))?;
+    let results = open_results(directories)?;
+    let query =
+        Query { view, group_by, limit, time, no_idle, steps, ..reading.query(filter.parse(&results)?)? };
+    let analysis = analysis::analyse(results, &query)?;
+    let create =
+        |path: &PathBuf| File::create(path).with_context(|| format!("cannot write {}", path.display()));
+    let (screen, out): (_, Box<dyn Write>) = match output.as_ref().map(create).transpose()? {
+        Some(file) => (Screen::of(&file), Box::new(file)),
+        None => (Screen::of(&io::stdout()), Box::new(io::stdout().lock())),
+    };
+    match delimiter {
+        Some(delimiter) => report::csv::write(&analysis.page.table, delimiter, &mut BufWriter::new(out)),
+        None => report::write(&analysis, format, screen, &mut BufWriter::new(out)),
+    }?;
     if format == Format::Csv {
         analysis.notes.iter().try_for_each(|note| writeln!(io::stderr(), "{}", printable(note)))?;
     }

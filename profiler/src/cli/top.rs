@@ -9,7 +9,7 @@ use clap::{Args, value_parser};
 use super::shared::{ReadingArguments, TargetArguments};
 use super::values;
 use crate::analysis::Filter;
-use crate::record::launcher::{Options, Outcome};
+use crate::record::launcher::{Options, Outcome, Terms};
 use crate::record::live::Live;
 use crate::tui::{self, Inbox};
 
@@ -38,15 +38,11 @@ pub fn run(Arguments { target, window, frequency, as_root, reading }: Arguments)
         "Use `profiler record --duration 10s` on the same target, and then `profiler report`",
     )?;
     ensure!(WINDOWS.contains(&window), "--window must be from 2s to 1h. For longer, use `profiler record`");
-    let (query, inbox, subject) = (reading.query(Filter::default())?, Inbox::default(), target.subject());
+    let (query, inbox) = (reading.query(Filter::default())?, Inbox::default());
     let options = Options {
-        subject,
-        output: None,
-        duration: None,
-        frequency_hz: frequency,
+        terms: Terms { frequency_hz: frequency, ..Terms::default() },
         as_root,
-        quiet: false,
-        verbose: false,
+        ..target.options()?
     };
     let live = Live::start(options, window, inbox.news())?;
     let shown =

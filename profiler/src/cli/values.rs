@@ -20,6 +20,42 @@ pub fn positive_duration(text: &str) -> Result<Duration, String> {
     })
 }
 
+const MIN_SIZE_BYTES: u64 = 500_000;
+
+/// `200M`, `1.5 GB` or `64MiB`. A bare number is of megabytes.
+pub fn size(text: &str) -> Result<u64, String> {
+    let text = text.trim().to_lowercase();
+    let (number, unit) = text.split_at(text.find(|c: char| c.is_alphabetic()).unwrap_or(text.len()));
+    let (unit, base) =
+        unit.strip_suffix("ib").map_or((unit.trim_end_matches('b'), 1000f64), |unit| (unit, 1024.0));
+    let power = if text.ends_with(char::is_alphabetic) {
+        ["", "k", "m", "g", "t"].iter().position(|other| *other == unit)
+    } else {
+        Some(2)
+    };
+    let bytes = number
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .zip(power)
+        .map(|(number, power)| (number * base.powi(power as i32)) as u64);
+    bytes
+        .filter(|&bytes| bytes >= MIN_SIZE_BYTES)
+        .ok_or("write a size of 500k or more, such as 200M or 1.5G".to_owned())
+}
+
+/// One character, or its name.
+pub fn delimiter(text: &str) -> Result<u8, String> {
+    match (&*text.to_lowercase(), text.as_bytes()) {
+        ("comma", _) => Ok(b','),
+        ("tab" | "\\t", _) => Ok(b'\t'),
+        ("colon", _) => Ok(b':'),
+        ("semicolon", _) => Ok(b';'),
+        (_, &[byte]) if !b"\"\n\r".contains(&byte) => Ok(byte),
+        _ => Err("write one character, or comma, tab, colon or semicolon".to_owned()),
+    }
+}
+
 /// `50,85` or `50%, 85%`.
 pub fn bands(text: &str) -> Result<Bands, String> {
     let percent = |word: &str| word.trim().trim_end_matches('%').parse().ok();
@@ -59,6 +95,16 @@ mod tests {
         }
         assert_eq!(duration("2M"), Ok(Duration::from_secs(120)));
         assert!(["", "-1", "nan", "1e30", "1,5s", "3 parsecs"].iter().all(|text| duration(text).is_err()));
+    }
+
+    #[test]
+    fn sizes_have_any_unit_or_none() {
+        assert_eq!(
+            ["2", "2m", " 2 MB", "2000k", "0.002G", "2000000b"].map(size),
+            [const { Ok(2_000_000) }; 6]
+        );
+        assert_eq!(size("1MiB"), Ok(1 << 20));
+        assert!(["", "0", "-1", "nan", "1k", "2 parsecs", "1,5G"].iter().all(|text| size(text).is_err()));
     }
 
     #[test]

@@ -6,13 +6,12 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Args;
 
-use super::shared::{FilterArguments, ReadingArguments};
-use crate::store::{self, Stored};
+use super::shared::{FilterArguments, ReadingArguments, open_results};
 use crate::tui::{self, Inbox};
 
 #[derive(Args)]
 pub struct Arguments {
-    /// Results, which are merged [default: the newest in this directory]
+    /// Results or jobs, which are merged [default: the newest in this directory]
     #[arg(value_name = "DIR")]
     directories: Vec<PathBuf>,
     #[command(flatten)]
@@ -21,12 +20,9 @@ pub struct Arguments {
     filter: FilterArguments,
 }
 
-pub fn run(Arguments { mut directories, reading, filter }: Arguments) -> Result<ExitCode> {
+pub fn run(Arguments { directories, reading, filter }: Arguments) -> Result<ExitCode> {
     tui::require_terminal("Use `profiler report`, which prints the same views")?;
-    let query = reading.query(filter.parse()?)?;
-    if directories.is_empty() {
-        directories.push(store::newest()?);
-    }
-    let results = directories.iter().map(|directory| Stored::open(directory)).collect::<Result<_>>()?;
+    let results = open_results(directories)?;
+    let query = reading.query(filter.parse(&results)?)?;
     tui::run(Inbox::default(), Some(results), query).map(|()| ExitCode::SUCCESS)
 }

@@ -22,6 +22,7 @@ use crate::model::Loss;
 
 /// How long records may sit in a ring that is not filling up.
 const LINGER_MS: u16 = 50;
+const PAUSED_PERIOD_NS: u64 = 10_000_000_000;
 const CPU_CHECK_EVERY: Duration = Duration::from_secs(1);
 
 pub struct Drain {
@@ -58,6 +59,7 @@ impl Drain {
             timers,
             pace,
             started,
+            paused_at: None,
             retune_at: started + lasts,
             check_cpus_at: started + CPU_CHECK_EVERY,
             decoder: Decoder::new(period_ns, moved),
@@ -93,6 +95,7 @@ struct Worker {
     timers: BTreeMap<u32, Timer>,
     pace: Pace,
     started: Instant,
+    paused_at: Option<Instant>,
     retune_at: Instant,
     check_cpus_at: Instant,
     decoder: Decoder,
@@ -105,7 +108,14 @@ impl Worker {
             _ = self.alarms.wait(&mut [EpollEvent::empty(); 64], LINGER_MS);
             let stopped = loop {
                 match inbox.try_recv() {
-                    Ok(events) => self.decoder.events.extend(events),
+                    Ok(events) => {
+                        for (_, event) in &events {
+                            if let Event::Paused(is_paused) = event {
+                                self.set_paused(*is_paused);
+                            }
+                        }
+                        self.decoder.events.extend(events);
+                    }
                     Err(error) => break error == TryRecvError::Disconnected,
                 }
             };
@@ -140,12 +150,28 @@ impl Worker {
         self.decoder.batch(cut_ns)
     }
 
+    /// While paused, the timers all but stop, and so does the clock by which their rate eases.
+    fn set_paused(&mut self, is_paused: bool) {
+        match (self.paused_at, is_paused) {
+            (None, true) => self.paused_at = Some(Instant::now()),
+            (Some(paused_at), false) => {
+                (self.started, self.paused_at) = (self.started + paused_at.elapsed(), None)
+            }
+            _ => return,
+        }
+        self.retune_at = Instant::now();
+    }
+
     fn mind_timers(&mut self) {
         let now = Instant::now();
         if now >= self.retune_at {
             let (period_ns, lasts) = self.pace.next(now - self.started);
-            (self.decoder.period_ns, self.retune_at) = (period_ns, now + lasts);
+            let period_ns = if self.paused_at.is_some() { PAUSED_PERIOD_NS } else { period_ns };
+            self.retune_at = now + lasts;
             self.timers.values().for_each(|timer| _ = timer.set_period(period_ns));
+            // A sample that slips in around a pause must not weigh as much as that period.
+            self.decoder.period_ns =
+                if self.paused_at.is_some() { self.decoder.period_ns } else { period_ns };
         }
         if now >= self.check_cpus_at {
             self.check_cpus_at = now + CPU_CHECK_EVERY;

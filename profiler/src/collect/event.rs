@@ -62,6 +62,12 @@ pub enum Event {
     Exec {
         pid: u32,
     },
+    /// A command that is about to be executed joins the target.
+    Expected {
+        pid: u32,
+    },
+    Paused(bool),
+    Marked(String),
     /// A loss that user space noticed.
     Lost(Loss, u64),
     /// The end of a part, with the probes' own totals of what they lost.

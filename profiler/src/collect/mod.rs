@@ -60,7 +60,7 @@ pub struct Collection {
 }
 
 impl Collection {
-    pub fn start(target: &Target, frequency_hz: Option<u32>) -> Result<(Self, Stream)> {
+    pub fn start(target: &Target, frequency_hz: Option<u32>, is_paused: bool) -> Result<(Self, Stream)> {
         let cpus = cpus::online()?;
         let pace = Pace::new(frequency_hz, cpus.len());
         let mut probes = Probes::load(target, cpus.len())?;
@@ -75,6 +75,7 @@ impl Collection {
         node.measure(&mut probes, &pids, false)?;
         let origin = (clock::now_ns(), SystemTime::now());
         let mut collection = Self { probes, drain, node, pids, origin, cpus, settings, moved };
+        collection.drain.add(vec![(origin.0, Event::Paused(is_paused))]);
         collection.probes.open_gate(origin.0)?;
         if !matches!(target, Target::Command { .. }) {
             collection.adopt()?;
@@ -106,6 +107,27 @@ impl Collection {
     pub fn measure(&mut self, is_last: bool) -> Result<()> {
         self.drain.add(self.node.measure(&mut self.probes, &self.pids, is_last)?);
         Ok(())
+    }
+
+    /// Adds a command that is about to be executed, or forgets the id of one that has ended.
+    pub fn set_chosen(&mut self, pid: u32, is_chosen: bool) -> Result<()> {
+        if !is_chosen {
+            return self.probes.forget_chosen(&[pid]);
+        }
+        self.drain.add(vec![(clock::now_ns(), Event::Expected { pid })]);
+        self.probes.choose(pid)
+    }
+
+    /// Every total is read first, so that no row has time from both sides.
+    pub fn set_paused(&mut self, is_paused: bool) -> Result<()> {
+        self.measure(true)?;
+        self.census()?;
+        self.drain.add(vec![(clock::now_ns(), Event::Paused(is_paused))]);
+        Ok(())
+    }
+
+    pub fn mark(&mut self, label: String) {
+        self.drain.add(vec![(clock::now_ns(), Event::Marked(label))]);
     }
 
     /// Brings the set of target threads up to date.

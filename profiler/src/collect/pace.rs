@@ -55,6 +55,7 @@ impl Pace {
             frequency_hz: (SECOND_NS / self.first_period_ns) as u32,
             eased_frequency_hz: (SECOND_NS / self.eased_period_ns) as u32,
             wait_hook: wait_hook.to_owned(),
+            source_directories: Vec::new(),
         }
     }
 

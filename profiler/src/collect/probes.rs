@@ -26,6 +26,8 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../probes/x86_64.o");
 type AccountWords = [u64; size_of::<Account>() / 8];
 pub type TotalsWords = [u64; size_of::<Totals>() / 8];
 
+/// The most commands that one collector records at once.
+const MAX_COMMANDS: usize = 4096;
 /// Where older kernels take the stacks of waits.
 const SWITCH_FUNCTION: &str = "finish_task_switch";
 
@@ -89,7 +91,7 @@ impl Probes {
             .map_max_entries("STACK_RING", stack_bytes)
             .map_max_entries("THREAD_RING", other_bytes)
             .map_max_entries("LOCK_RING", other_bytes)
-            .map_max_entries("CHOSEN", chosen.len().max(1) as u32)
+            .map_max_entries("CHOSEN", chosen.len().max(MAX_COMMANDS) as u32)
             .load(OBJECT)
             .context("the kernel refused the probes' maps. `profiler doctor` checks the usual causes")?;
         let mut probes = Self {
@@ -102,7 +104,7 @@ impl Probes {
             origin_ns: 0,
         };
         for pid in chosen {
-            probes.chosen()?.insert(pid, 1, 0)?;
+            probes.choose(*pid)?;
         }
         probes.attach(&btf, &types, config.scope)?;
         if verbose {
@@ -182,6 +184,12 @@ impl Probes {
 
     fn chosen(&mut self) -> Result<HashMap<&mut MapData, u32, u8>> {
         Ok(self.map("CHOSEN")?.try_into()?)
+    }
+
+    pub fn choose(&mut self, pid: u32) -> Result<()> {
+        self.chosen()?
+            .insert(pid, 1, 0)
+            .with_context(|| format!("one node records at most {MAX_COMMANDS} ranks"))
     }
 
     /// Once the processes are adopted, their ids must not claim whatever reuses them.

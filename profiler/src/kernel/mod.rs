@@ -13,5 +13,6 @@ pub mod patience;
 pub mod perf;
 pub mod proc;
 mod shrinkage;
+pub mod slurm;
 pub mod support;
 pub mod symbols;

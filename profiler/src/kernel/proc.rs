@@ -155,6 +155,20 @@ pub fn process_of(id: u32) -> Result<u32> {
     }
 }
 
+/// Those with this name, but for ourselves.
+pub fn named(name: &str) -> Result<Vec<u32>> {
+    let short = name.as_bytes().get(..15).unwrap_or(name.as_bytes());
+    let stats = procfs::process::all_processes()?.flatten().flat_map(|process| process.stat());
+    let pids =
+        stats.filter(|stat| stat.comm.as_bytes() == short && stat.state != 'Z').map(|stat| stat.pid as u32);
+    let pids: Vec<u32> = pids.filter(|&pid| pid != std::process::id()).collect();
+    if pids.is_empty() {
+        bail!("no process is called {name}. `ps -e` lists those that run")
+    } else {
+        Ok(pids)
+    }
+}
+
 /// Whether `/proc` numbers processes as our own PID namespace does.
 pub fn is_ours() -> bool {
     Process::myself().is_ok_and(|myself| myself.pid as u32 == std::process::id())

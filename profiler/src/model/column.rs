@@ -8,7 +8,7 @@ use arrow::array::{
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Field, FieldRef, Int32Type, Int64Type};
 
-use super::{Access, Ending, FileKind, LockKind, Operation, Runtime, State, Waker};
+use super::{Access, Construct, Effort, Ending, FileKind, LockKind, Operation, Runtime, State, Waker};
 
 pub type Text = Arc<str>;
 
@@ -123,6 +123,8 @@ text!(State, |state| state.name(), |name| State::from_name(name).unwrap_or(State
 text!(Ending, |ending| ending.name(), Ending::from_name);
 text!(Access, |access| access.name(), Access::from_name);
 text!(Runtime, |runtime| runtime.name(), Runtime::from_name);
+text!(Effort, |effort| effort.name(), Effort::from_name);
+text!(Construct, |construct| construct.name(), Construct::from_name);
 text!(LockKind, |kind| kind.name(), LockKind::from_name);
 text!(FileKind, |kind| kind.name(), FileKind::from_name);
 text!(Operation, |operation| operation.name(), Operation::from_name);

@@ -2,11 +2,13 @@
 
 mod code;
 mod column;
+mod effort;
 mod locks;
 mod node;
 mod part;
 #[cfg(test)]
 mod reference;
+mod retime;
 mod run;
 mod table;
 mod tables;
@@ -15,9 +17,10 @@ pub use profiler_common::state::State;
 
 pub use self::code::*;
 pub use self::column::{FrameId, LockId, ProcessId, StackId, Text, ThreadId};
+pub use self::effort::{Construct, Effort};
 pub use self::locks::*;
 pub use self::node::*;
 pub use self::part::*;
-pub use self::run::{Cost, FORMAT, Loss, Run, Settings, Target};
+pub use self::run::{Cost, FORMAT, Loss, Mark, Pause, Run, Settings, Target};
 pub use self::table::{ColumnInfo, RECORDING, Row};
 pub use self::tables::*;

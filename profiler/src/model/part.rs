@@ -35,6 +35,9 @@ macro_rules! part {
             pub duration_ns: i64,
             /// Totals since the start.
             pub lost: Vec<(Loss, u64)>,
+            pub pauses: Vec<Pause>,
+            /// The new ones.
+            pub marks: Vec<Mark>,
             $(pub $field: Rows<$row>,)*
         }
 

@@ -64,6 +64,8 @@ fn the_reference_page_is_current() {
         words!("Block operations", Operation),
         words!("Kinds of lock", LockKind),
         words!("Endings of a stack", Ending),
+ words!("Efforts", Effort),
+ words!("Constructs", Construct),
  words!("Access to a file", Access),
  words!("Runtimes", Runtime),
         words!("Kinds of loss, in `run.json`", Loss),

@@ -24,6 +24,8 @@ pub struct Run {
     pub start_unix_ns: i64,
     pub duration_ns: i64,
     pub host: String,
+    /// What the batch system calls the host, in a job that has a result for each node.
+    pub node: Option<String>,
     pub kernel: String,
     pub architecture: String,
     /// The CPUs that were online at the start, all of which are sampled.
@@ -35,12 +37,37 @@ pub struct Run {
     /// A count for each [`Loss`].
     pub lost: BTreeMap<String, u64>,
     pub cost: Cost,
+    /// Time that was paused is cut out: every time in a result is one of recorded time.
+    pub pauses: Vec<Pause>,
+    pub marks: Vec<Mark>,
+    /// If `--max-size` has thinned the result, the least time that a sample or a wait stands for. Otherwise 0.
+    pub grain_ns: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pause {
+    pub time_ns: i64,
+    pub duration_ns: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mark {
+    pub time_ns: i64,
+    pub label: String,
 }
 
 impl Run {
+    /// When recorded time began, by the wall.
+    pub fn zero_unix_ns(&self) -> i64 {
+        let waited = self.pauses.iter().filter(|pause| pause.time_ns == 0);
+        self.start_unix_ns + waited.map(|pause| pause.duration_ns).sum::<i64>()
+    }
+
     /// Brings the figures up to the end of a part.
     pub fn advance(&mut self, part: &Part, cost: Cost) {
         (self.duration_ns, self.cost) = (part.duration_ns, cost);
+        self.pauses.clone_from(&part.pauses);
+        self.marks.extend_from_slice(&part.marks);
         self.lost.extend(part.lost.iter().map(|(loss, count)| (loss.name().to_owned(), *count)));
     }
 }
@@ -73,6 +100,8 @@ pub struct Settings {
     pub eased_frequency_hz: u32,
     /// The hook that took the stacks of waits.
     pub wait_hook: String,
+    /// Where the user said that the sources are.
+    pub source_directories: Vec<String>,
 }
 
 /// What the collector used. The probes' own time falls on the target, and is not in here.

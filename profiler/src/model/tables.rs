@@ -3,8 +3,8 @@
 use super::column::Column;
 use super::table::{table, vocabulary};
 use super::{
-    ColumnInfo, FileKind, FrameId, Inlined, LockId, LockKind, ProcessId, Row, Runtime, StackId, State, Text,
-    ThreadId,
+    ColumnInfo, Construct, Effort, FileKind, FrameId, Inlined, LockId, LockKind, ProcessId, Row, Runtime,
+    StackId, State, Text, ThreadId,
 };
 
 table! {
@@ -169,6 +169,10 @@ table! {
         ending: Ending,
         /// Whether some frame had no unwind data, and was crossed by reading its instructions or by frame pointer.
         guessed: bool,
+        /// What running there achieves.
+        effort: Effort,
+        /// The part of OpenMP or MPI that it is in, or empty.
+        construct: Construct,
     }
 }
 
@@ -181,7 +185,7 @@ table! {
         module: Text,
         /// The path by which the process knew the file.
         path: Text,
-        /// The file's build id in hexadecimal, or empty.
+        /// The file's build id in hexadecimal; `code-` and a hash of its code if it has none; or empty.
         build_id: Text,
         /// The address as `addr2line` takes it; in the kernel, the distance from the start of `symbol`.
         /// For a caller it is the return address less one, and so inside the call.

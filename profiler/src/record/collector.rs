@@ -1,22 +1,25 @@
 //! The privileged side of a recording.
 
+use std::ffi::OsString;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
 use log::{Level, LevelFilter, Log, Metadata, Record};
-use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::sync::mpsc::{self, UnboundedSender};
 use tokio::time::{self, Instant, MissedTickBehavior};
 
 use super::connect;
+use super::launchers::{Launcher, Launchers};
+use super::orders::{self, Order};
 use super::pipeline::{self, Destination, Status};
 use super::protocol::{Line, Plan, Progress, Reply, Request, Sink};
 use super::signals::Signals;
 use crate::collect::Collection;
 use crate::kernel::symbols::SYMBOLS;
 use crate::kernel::{child, support};
-use crate::model::{FORMAT, Run, Target};
+use crate::model::{FORMAT, Run, Settings, Target};
 
 /// With the time to write a part, a kill loses less than five seconds.
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(2);
@@ -36,49 +39,60 @@ pub fn run(name: &str, leave_parent: bool) -> Result<()> {
     std::panic::set_hook(Box::new(move |panic| _ = panics.send(format!("the collector {panic}"))));
     log::set_boxed_logger(Box::new(Forwarder(sender)))?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let mut launcher = Launcher { line: Line::new(stream)?, logs, pid: launcher_pid };
-        let Some(Request::Start(plan)) = launcher.line.receive().await else { return Ok(()) };
-        log::set_max_level(if plan.verbose { LevelFilter::Debug } else { LevelFilter::Warn });
-        let outcome = record(plan, &mut launcher).await;
-        launcher
-            .reply(&outcome.map_or_else(|error| Reply::Failed(format!("{error:#}")), |()| Reply::Finished))
+        let mut first =
+            Launcher { line: Line::new(stream)?, pid: launcher_pid, command: None, is_admitted: true };
+        let Some(Request::Start(plan)) = first.line.receive().await else { return Ok(()) };
+        log::set_max_level(if plan.terms.verbose { LevelFilter::Debug } else { LevelFilter::Warn });
+        let directory =
+            if let Sink::Directory(directory) = &plan.sink { directory.clone() } else { OsString::new() };
+        let mut launchers = Launchers::new(first, logs);
+        let outcome = record(*plan, &mut launchers).await;
+        launchers
+            .dismiss(
+                outcome.map_or_else(
+                    |error| Reply::Failed(format!("{error:#}")),
+                    |()| Reply::Finished(directory),
+                ),
+            )
             .await;
         Ok(())
     })
 }
 
-struct Launcher {
-    line: Line,
-    logs: UnboundedReceiver<String>,
-    pid: i32,
-}
-
-impl Launcher {
-    async fn reply(&mut self, reply: &Reply) {
-        while let Ok(text) = self.logs.try_recv() {
-            self.line.send(&Reply::Log(text)).await;
+async fn record(plan: Plan, launchers: &mut Launchers) -> Result<()> {
+    let (first_pid, terms) = (launchers.all[0].pid, &plan.terms);
+    let (destination, mut orders) = match &plan.sink {
+        Sink::Directory(directory) => {
+            let owner = connect::owner(first_pid)?;
+            plan.node.iter().try_for_each(|(_, socket)| launchers.open_door(socket, owner.uid))?;
+            let orders = orders::watch(directory.into(), owner.clone())?;
+            (
+                Destination::Directory { directory: directory.into(), owner, max_bytes: terms.max_bytes },
+                orders,
+            )
         }
-        self.line.send(reply).await;
-    }
-}
-
-async fn record(plan: Plan, launcher: &mut Launcher) -> Result<()> {
-    let destination = match plan.sink {
-        Sink::Directory(directory) => Destination::Directory(directory.into(), connect::owner(launcher.pid)?),
         Sink::Window { socket, length_ns } => {
-            let (stream, pid) = connect::call_launcher(&socket)?;
-            ensure!(pid == launcher.pid, "the window's socket is not the launcher's");
-            Destination::Window { stream, length_ns }
+            let (stream, pid) = connect::call_launcher(socket)?;
+            ensure!(pid == first_pid, "the window's socket is not the launcher's");
+            (Destination::Window { stream, length_ns: *length_ns }, mpsc::unbounded_channel().1)
         }
     };
     let is_live = matches!(destination, Destination::Window { .. });
     let mut signals = Signals::new()?;
-    let (mut collection, stream) = Collection::start(&plan.target, plan.frequency_hz)?;
-    let deadline = plan.duration.and_then(|duration| Instant::now().checked_add(duration));
+    let (mut collection, stream) =
+        Collection::start(&plan.target, terms.frequency_hz, terms.is_paused || terms.delay.is_some())?;
+    let after = |duration: Option<Duration>| {
+        Instant::now().checked_add(duration?.saturating_add(terms.delay.unwrap_or_default()))
+    };
+    let (deadline, mut resumption) = (after(terms.duration), after(terms.delay.map(|_| Duration::ZERO)));
     let status = Arc::new(Status::default());
-    let run = describe(&collection, &plan.target)?;
-    let mut written = pipeline::start(stream, collection.origin.0, run, destination, &status)?;
-    launcher.reply(&Reply::Started).await;
+    let mut written =
+        pipeline::start(stream, collection.origin.0, describe(&collection, &plan)?, destination, &status)?;
+    if let Target::Command { pid, .. } = plan.target {
+        launchers.all[0].command = Some(pid);
+    }
+    launchers.pass_on_logs().await;
+    launchers.all[0].line.send(&Reply::Started).await;
     let every = |period| {
         let mut ticks = time::interval_at(Instant::now() + period, period);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -94,14 +108,21 @@ async fn record(plan: Plan, launcher: &mut Launcher) -> Result<()> {
     let (mut measurements, mut empty_checkpoints) = (every(MEASURE_EVERY), 0);
     let complete = loop {
         tokio::select! {
-            request = launcher.line.receive() => match request {
-                Some(Request::Progress) => {
-                    let (samples, waits) = (status.samples.load(Relaxed), status.waits.load(Relaxed));
-                    launcher.reply(&Reply::Progress(Progress { threads: collection.live_threads()?, samples, waits })).await;
+            (place, request) = launchers.next() => {
+                if let Some(complete) = serve(launchers, place, request, &mut collection, &status).await? { break complete }
+            }
+            Some((order, _done)) = orders.recv() => match order {
+                Order::Pause | Order::Resume => {
+                    resumption = None;
+                    collection.set_paused(matches!(order, Order::Pause))?;
                 }
-                // A launcher that went without a word was killed.
-                request => break request.is_some(),
+                Order::Mark(label) => collection.mark(label),
+                Order::Stop => break true,
             },
+            () = time::sleep_until(resumption.unwrap_or_else(Instant::now)), if resumption.is_some() => {
+                resumption = None;
+                collection.set_paused(false)?;
+            }
             // If a thread's exit was missed, the count of the living never reaches zero.
             _ = checkpoints.tick() => {
                 if is_live { collection.measure(false)? }
@@ -113,12 +134,13 @@ async fn record(plan: Plan, launcher: &mut Launcher) -> Result<()> {
             () = moved.notified() => collection.adopt()?,
             () = time::sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => break true,
             _ = signals.next() => break true,
-            Some(text) = launcher.logs.recv() => launcher.line.send(&Reply::Log(text)).await,
             outcome = &mut written => {
                 return outcome?.context("the recording stopped early; what it had written can be read");
             }
         }
+        launchers.pass_on_logs().await;
     };
+    launchers.close_door();
     status.complete.store(complete, Relaxed);
     collection.finish()?;
     // Unloading waits for the kernel, meanwhile the other threads finish the result.
@@ -126,7 +148,39 @@ async fn record(plan: Plan, launcher: &mut Launcher) -> Result<()> {
     written.await?
 }
 
-fn describe(collection: &Collection, target: &Target) -> Result<Run> {
+/// Answers one request. Once the last launcher has left, says whether it did so in good order.
+async fn serve(
+    launchers: &mut Launchers,
+    place: usize,
+    request: Option<Request>,
+    collection: &mut Collection,
+    status: &Status,
+) -> Result<Option<bool>> {
+    let reply = match (request, launchers.all[place].is_admitted) {
+        (Some(Request::Join(command)), false) => {
+            let joined = launchers
+                .admit(place, command)
+                .and_then(|()| command.map_or(Ok(()), |pid| collection.set_chosen(pid, true)));
+            joined.map_or_else(|error| Reply::Failed(format!("{error:#}")), |()| Reply::Started)
+        }
+        (Some(Request::Progress), true) => {
+            let (samples, waits) = (status.samples.load(Relaxed), status.waits.load(Relaxed));
+            Reply::Progress(Progress { threads: collection.live_threads()?, samples, waits })
+        }
+        // A launcher that went without a word was killed.
+        (request, true) if launchers.admitted() == 1 => return Ok(Some(request.is_some())),
+        _ => {
+            let mut launcher = launchers.all.remove(place);
+            _ = launcher.command.map(|pid| collection.set_chosen(pid, false));
+            launcher.line.send(&Reply::Left).await;
+            return Ok(None);
+        }
+    };
+    launchers.all[place].line.send(&reply).await;
+    Ok(None)
+}
+
+fn describe(collection: &Collection, plan: &Plan) -> Result<Run> {
     let start = collection.origin.1;
     let start_unix_ns = start.duration_since(UNIX_EPOCH)?.as_nanos() as i64;
     let host = nix::unistd::gethostname()?.to_string_lossy().into_owned();
@@ -140,8 +194,12 @@ fn describe(collection: &Collection, target: &Target) -> Result<Run> {
         kernel: support::release(),
         architecture: std::env::consts::ARCH.to_owned(),
         cpus: collection.cpus.clone(),
-        target: target.clone(),
-        settings: collection.settings.clone(),
+        node: plan.node.clone().map(|(name, _)| name),
+        target: plan.target.clone(),
+        settings: Settings {
+            source_directories: plan.terms.source_directories.clone(),
+            ..collection.settings.clone()
+        },
         unavailable: collection.unavailable(),
         ..Run::default()
     })

@@ -1,6 +1,6 @@
 //! Starts the collector, through sudo if need be, and connects the two sides.
 
-use std::io::Read;
+use std::io::{IsTerminal, Read};
 use std::os::fd::AsFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
@@ -17,12 +17,15 @@ const CURE: &str = "Run as root, or ask for the right to run `sudo profiler`";
 const CALL_PATIENCE_MS: u16 = 20_000;
 
 /// The launcher's end, and the collector's process if it is the launcher's own child.
-pub fn start_collector() -> Result<(UnixStream, Option<Child>)> {
+/// A rank, or a batch job, has nobody to type a password.
+pub fn start_collector(is_rank: bool) -> Result<(UnixStream, Option<Child>)> {
     let (name, listener) = listen()?;
     let program = std::env::current_exe()?;
     let is_root = nix::unistd::geteuid().is_root();
     let mut command = Command::new(if is_root { program.as_os_str() } else { "sudo".as_ref() });
     if !is_root {
+        let is_batch = std::env::var_os("SLURM_JOB_ID").is_some() && !std::io::stdin().is_terminal();
+        command.args((is_rank || is_batch).then_some("-n"));
         command.args(["-p", "profiler needs root for its probes. Password for %p: ", "--"]).arg(&program);
     }
     command.args(["collector", &name]).stdin(Stdio::null()).stdout(Stdio::null());

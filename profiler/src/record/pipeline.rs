@@ -36,7 +36,7 @@ enum Delivery {
 }
 
 pub enum Destination {
-    Directory(PathBuf, Identity),
+    Directory { directory: PathBuf, owner: Identity, max_bytes: Option<u64> },
     Window { stream: UnixStream, length_ns: i64 },
 }
 
@@ -59,9 +59,9 @@ pub fn start(
     thread::Builder::new().name("profiler-unwind".to_owned()).spawn(unwind)?;
     let next = move || deliveries.recv().context("the thread that unwinds has failed");
     let deliver = move || match destination {
-        Destination::Directory(directory, owner) => {
+        Destination::Directory { directory, owner, max_bytes } => {
             owner.assume_in_thread()?;
-            write(Writer::create(&directory, run)?, next, &status)
+            write(Writer::create(&directory, run)?.within(max_bytes), next, &status)
         }
         Destination::Window { stream, .. } => feed(BufWriter::new(stream), run, next),
     };

@@ -16,9 +16,21 @@ use crate::model::Target;
 pub struct Plan {
     pub target: Target,
     pub sink: Sink,
+    pub terms: Terms,
+    /// For a rank of a job: its node's name, and the abstract socket at which the others will join.
+    pub node: Option<(String, String)>,
+}
+
+/// What the user has chosen.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Terms {
     pub frequency_hz: Option<u32>,
-    /// The collector keeps this time, so that it holds while the launcher is suspended.
+    /// The collector keeps these times, so that they hold while the launcher is suspended.
     pub duration: Option<Duration>,
+    pub delay: Option<Duration>,
+    pub is_paused: bool,
+    pub max_bytes: Option<u64>,
+    pub source_directories: Vec<String>,
     pub verbose: bool,
 }
 
@@ -33,7 +45,9 @@ pub enum Sink {
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
-    Start(Plan),
+    Start(Box<Plan>),
+    /// From a further rank, with the command that it holds back.
+    Join(Option<u32>),
     Progress,
     Stop,
 }
@@ -51,8 +65,10 @@ pub enum Reply {
     Started,
     Progress(Progress),
     Log(String),
-    /// The result is whole.
-    Finished,
+    /// The result in this directory is whole.
+    Finished(OsString),
+    /// The recording goes on for other ranks.
+    Left,
     Failed(String),
 }
 

@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use super::text::escape;
 use crate::analysis::{Cell, Table, units};
 
-pub fn write(table: &Table, out: &mut impl Write) -> io::Result<()> {
-    let mut writer = csv::Writer::from_writer(out);
+pub fn write(table: &Table, delimiter: u8, out: &mut impl Write) -> io::Result<()> {
+    let mut writer = csv::WriterBuilder::new().delimiter(delimiter).from_writer(out);
     let unwrap = |error: csv::Error| match error.into_kind() {
         csv::ErrorKind::Io(error) => error,
         other => io::Error::other(format!("{other:?}")),

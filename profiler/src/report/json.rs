@@ -8,13 +8,13 @@ use serde_json::json;
 use crate::analysis::{Analysis, Cell, units};
 
 pub fn write(analysis: &Analysis, out: &mut impl Write) -> io::Result<()> {
-    let runs = || analysis.results.iter().map(|(_, run)| run);
+    let runs = || analysis.results.iter().map(|result| &result.run);
     let page = &analysis.page;
     let mut head = json!({
         "view": analysis.view,
-        "results": analysis.results.iter().map(|(directory, _)| directory.to_string_lossy()).collect::<Vec<_>>(),
+        "results": analysis.results.iter().map(|result| result.directory.to_string_lossy()).collect::<Vec<_>>(),
         "complete": runs().all(|run| run.complete),
-        "duration_ns": runs().map(|run| run.duration_ns).max(),
+        "duration_ns": analysis.results.iter().map(|result| result.whole_ns()).max(),
         "notes": analysis.notes,
         "omitted": page.table.omitted,
     });

@@ -1,6 +1,6 @@
 //! Draws an analysis as text, CSV or JSON.
 
-mod csv;
+pub mod csv;
 mod json;
 pub mod pictures;
 mod summary;
@@ -28,7 +28,7 @@ pub fn write(analysis: &Analysis, format: Format, screen: Screen, out: &mut impl
         (Format::Text, Form::Tables) => text::write(analysis, screen, out),
         (Format::Text, Form::Summary(summary)) => summary::write(analysis, summary, screen, out),
         (Format::Text, Form::Why(why)) => why::write(analysis, why, screen, out),
-        (Format::Csv, _) => csv::write(&analysis.page.table, out),
+        (Format::Csv, _) => csv::write(&analysis.page.table, b',', out),
         (Format::Json, _) => json::write(analysis, out),
     }?;
     out.flush()

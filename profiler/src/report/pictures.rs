@@ -11,6 +11,7 @@ pub fn pattern(category: Category) -> char {
     match category {
         Category::Running | Category::Library => '▇',
         Category::Kernel => '▓',
+        Category::Spin => '░',
         Category::Runnable => '▒',
         Category::Lock => '▚',
         Category::Io => '≡',

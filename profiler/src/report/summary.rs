@@ -37,16 +37,13 @@ pub fn write(analysis: &Analysis, summary: &Summary, screen: Screen, out: &mut i
         writeln!(out, "No findings: too little happened.")?;
     }
     writeln!(out)?;
-    summary
-        .neighbours
-        .iter()
-        .chain(&summary.quality.sentences())
-        .try_for_each(|sentence| writeln!(out, "{}", printable(sentence)))?;
+    summary.sentences().iter().try_for_each(|sentence| writeln!(out, "{}", printable(sentence)))?;
     write_notes(analysis, out)?;
     let (cpu, megabytes) = (duration(summary.cost.cpu_ns), summary.cost.peak_memory_bytes / 1_000_000);
     writeln!(out, "The collector used {cpu} of CPU and {megabytes} MB.")?;
-    let directories: Vec<String> =
-        analysis.results.iter().map(|(directory, _)| shell_path(directory)).collect();
+    let mut directories: Vec<String> =
+        analysis.results.iter().map(|result| shell_path(result.argument())).collect();
+    directories.dedup();
     let next = summary.findings.first().map_or("--view threads".to_owned(), Finding::next_arguments);
     writeln!(out, "Next: profiler report {} {next}", printable(&directories.join(" ")))
 }

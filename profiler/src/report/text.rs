@@ -104,6 +104,7 @@ pub fn write(analysis: &Analysis, screen: Screen, out: &mut impl Write) -> io::R
         let legend = [
             Category::Running,
             Category::Kernel,
+            Category::Spin,
             Category::Runnable,
             Category::Lock,
             Category::Io,

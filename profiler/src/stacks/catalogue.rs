@@ -11,12 +11,12 @@ use super::generated_frames::GeneratedFrames;
 use super::kernel_frames::{self, Role};
 use super::lock_kinds::Clues;
 use super::space::AddressSpace;
-use super::tail_calls;
 use super::unwind::{self, Code, Memory, Walk};
+use super::{effort, tail_calls};
 use crate::binary::listing::Heat;
 use crate::collect::RawStack;
 use crate::kernel::symbols;
-use crate::model::{Ending, FrameId, Lines, Part, Stack, StackId, put};
+use crate::model::{Effort, Ending, FrameId, Lines, Part, Stack, StackId, put};
 
 /// A module's index, and an offset or an address in it.
 type Location = (usize, u64);
@@ -169,11 +169,17 @@ impl Catalogue {
             frames.iter().map(|frame| frame.0).chain([ending as i32, guessed.into()]).collect();
 
         *self.stacks.entry(xxhash_rust::xxh3::xxh3_128(bytemuck::cast_slice(&words))).or_insert_with(|| {
-            let rows = frames.iter().map(|id| &self.frames.rows[id.index()]);
+            let rows: Vec<_> = frames.iter().map(|id| &self.frames.rows[id.index()]).collect();
+            let (effort, construct) =
+                effort::classify(&rows, |frame| self.frames.spinners.contains(&frame.frame_id));
+            let clues = Clues::new(rows.into_iter(), self.frames.pauses.contains(&frames[0]))
+                .within(construct, effort);
             let next_id = StackId(self.ids.take());
-            put(&mut self.clues, next_id.index(), Clues::new(rows, self.frames.pauses.contains(&frames[0])));
+            put(&mut self.clues, next_id.index(), clues);
             let mut stack = Stack {
                 stack_id: next_id,
+                effort: if clues.is_spinning() { Effort::Spin } else { effort },
+                construct,
                 complete: ending.is_complete(),
                 ending,
                 guessed,

@@ -54,6 +54,8 @@ pub struct Frames {
     pub rows: Vec<Frame>,
     /// Frames in which a thread is spinning, if they are its leaf.
     pub pauses: FxHashSet<FrameId>,
+    /// Frames of OpenMP's runtime whose function has a spinning loop.
+    pub spinners: FxHashSet<FrameId>,
     /// Each symbol that was met, and its function's name.
     names: FxHashMap<Text, (Text, Text)>,
     /// The frames to look up in each module's debug data.
@@ -125,6 +127,11 @@ impl Frames {
         let frame = self.add_located(module, address, false);
         if code.is_at_pause() {
             self.pauses.insert(frame);
+        }
+        if self.rows[frame.index()].is_openmp()
+            && binary.function(address).is_some_and(|code| binary.has_pause(code))
+        {
+            self.spinners.insert(frame);
         }
         let function =
             binary.function(address).map(|code| Function { module: module.clone(), start: code.start });
@@ -200,6 +207,7 @@ impl Frames {
             self.changed.push(frame.frame_id);
         }
         self.pauses.retain(|id| kept.contains(id));
+        self.spinners.retain(|id| kept.contains(id));
         self.inlined.retain(|id, _| kept.contains(id));
         self.unknown.take_if(|id| !kept.contains(id));
         self.names.clear();

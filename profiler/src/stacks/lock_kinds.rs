@@ -5,7 +5,7 @@ use profiler_common::arch::Registers;
 use profiler_common::futex;
 use profiler_common::wire::{Capture, KernelLock, Object, lock_flags};
 
-use crate::model::{Frame, LockKind};
+use crate::model::{Construct, Effort, Frame, LockKind};
 
 /// A part of a function's name, and the lock that it works on.
 const FUNCTIONS: [(&str, LockKind); 26] = [
@@ -63,6 +63,8 @@ pub struct Clues {
     in_glibc: bool,
     in_kernel: bool,
     spins_on_rwsem: bool,
+    /// A runtime spins and sleeps in ways of its own.
+    construct: Construct,
     /// A path does not show that it is a pipe's.
     pub opens_pipe: bool,
 }
@@ -100,15 +102,29 @@ impl Clues {
                         && &*leaf.function != "syscall")
             }),
             in_kernel,
+            construct: Construct::None,
             opens_pipe: kernel.clone().any(|frame| &*frame.function == "fifo_open"),
             spins_on_rwsem: kernel.take(NEAR_FRAMES).any(|frame| RWSEM_SPINNING.contains(&&*frame.function)),
         }
+    }
+
+    pub fn within(self, construct: Construct, effort: Effort) -> Self {
+        let is_slow = if construct == Construct::None { self.is_slow } else { effort == Effort::Spin };
+        Self { construct, is_slow, ..self }
+    }
+
+    /// Whether it burns CPU time for a lock that is taken.
+    pub fn is_spinning(self) -> bool {
+        !self.in_kernel && self.running_kind(KernelLock::default()).1
     }
 
     /// For a thread in the futex call. `variable` is the symbol that holds the word, or empty.
     pub fn futex_kind(self, object: &Object, registers: &Registers, variable: &str) -> LockKind {
         let (command, value) = (futex::command(object.operation), registers.arguments()[2] as u32);
         match self.kind {
+            _ if self.construct == Construct::OpenMpLock => LockKind::Mutex,
+            _ if self.construct == Construct::OpenMp => LockKind::Barrier,
+            _ if self.construct == Construct::OpenMpIdle => LockKind::Condition,
             _ if self.in_gil || variable == GIL_VARIABLE => LockKind::Gil,
             _ if matches!(command, futex::LOCK_PI | futex::LOCK_PI2 | futex::UNLOCK_PI) => LockKind::PiMutex,
             // A condition variable takes its mutex back before it returns, and libc has locks of its own.
@@ -131,7 +147,8 @@ impl Clues {
     pub fn running_kind(self, traced: KernelLock) -> (LockKind, bool) {
         match self.kind {
             _ if self.spins_on_rwsem && traced.address == 0 => (LockKind::KernelRwsem, true),
-            _ if self.in_kernel => (LockKind::None, false),
+            _ if self.construct == Construct::OpenMpLock => (LockKind::Mutex, self.is_slow),
+            _ if self.in_kernel || self.construct != Construct::None => (LockKind::None, false),
             kind if kind.has_holder() && self.is_near => {
                 (if self.in_gil { LockKind::Gil } else { kind }, self.is_slow || self.is_at_pause)
             }

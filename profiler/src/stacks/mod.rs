@@ -3,6 +3,7 @@
 
 mod captures;
 mod catalogue;
+mod effort;
 mod files;
 mod forgetting;
 mod frames;
@@ -14,6 +15,7 @@ mod lock_kinds;
 mod locks;
 mod modules;
 mod node;
+mod pauses;
 mod processes;
 mod resolve;
 mod space;
@@ -34,7 +36,7 @@ use self::processes::Processes;
 pub use self::resolve::{Resolved, resolve};
 use self::threads::Threads;
 use crate::collect::{Event, StackWindows};
-use crate::model::{Lines, Loss, Part, Target, Text};
+use crate::model::{Lines, Loss, Mark, Part, Target, Text};
 
 /// A name from the kernel: any bytes, up to a zero.
 fn text(bytes: &[u8]) -> Text {
@@ -64,6 +66,7 @@ pub struct Assembler {
     threads: Threads,
     catalogue: Catalogue,
     windows: StackWindows,
+    pauses: pauses::Pauses,
     locks: Locks,
     faults: files::Faults,
     seen: node::Seen,
@@ -98,6 +101,7 @@ impl Assembler {
             threads: Threads::new(origin),
             catalogue,
             windows,
+            pauses: pauses::Pauses::default(),
             locks,
             faults,
             seen,
@@ -139,6 +143,9 @@ impl Assembler {
             Event::Io { from_ns, accounts } => self.io(from_ns, time_ns, accounts),
             Event::Mapped { pid, mapping } => self.processes.map(pid, &mapping, time_ns),
             Event::Exec { pid } => self.processes.exec(pid),
+            Event::Expected { pid } => self.processes.expect(pid),
+            Event::Paused(is_paused) => self.pauses.set(is_paused, self.origin.since(time_ns)),
+            Event::Marked(label) => self.part.marks.push(Mark { time_ns: self.origin.since(time_ns), label }),
             Event::Lost(loss, count) => {
                 self.lose(loss, count);
                 if matches!(loss, Loss::Mappings | Loss::CpuRestarts) {
@@ -222,6 +229,7 @@ impl Assembler {
         (part.duration_ns, part.lost) = (self.origin.since(end_ns), lost.into_iter().collect());
         self.catalogue.take_new(self.ages.is_some(), &mut part);
         part.locks.settled = std::mem::take(&mut self.locks.new_rows);
+        self.pauses.apply(&mut part);
         self.forget_old(&mut part);
         part
     }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use super::RUN_FILE;
+use super::{RUN_FILE, job};
 
 /// Creates a private directory: the one asked for, or the next of `r000`, `r001`, …. Never one that exists.
 pub fn create_directory(asked: Option<&Path>) -> Result<PathBuf> {
@@ -51,8 +51,16 @@ pub(super) fn lock(directory: &Path) -> Result<File> {
 
 /// The result in the working directory that was written last.
 pub fn newest() -> Result<PathBuf> {
-    let dated =
-        entries().filter_map(|path| Some((path.join(RUN_FILE).metadata().ok()?.modified().ok()?, path)));
+    let dated = entries().filter_map(|path| {
+        let results = if job::is_job(&path) { job::nodes(&path) } else { vec![path.clone()] };
+        Some((
+            results
+                .iter()
+                .filter_map(|result| result.join(RUN_FILE).metadata().ok()?.modified().ok())
+                .max()?,
+            path,
+        ))
+    });
     dated
         .max()
         .map(|(_, path)| path)

@@ -2,11 +2,13 @@
 
 mod amendment;
 mod directory;
+pub mod job;
 mod parts;
 mod reader;
 mod save;
 pub mod stream;
 mod table;
+mod thinning;
 mod window;
 mod writer;
 

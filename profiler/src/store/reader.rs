@@ -18,6 +18,7 @@ pub struct Stored {
     pub run: Run,
     /// Rows from before this time are gone, or are no longer all there.
     pub from_ns: i64,
+    pub job: Option<super::job::Job>,
     /// A window's rows. A result's stay on disk.
     pub(super) in_memory: Option<Vec<Arc<Part>>>,
 }
@@ -46,7 +47,7 @@ impl Stored {
         );
         let run = serde_json::from_value(json).with_context(damaged)?;
         super::amendment::finish(directory)?;
-        Ok(Self { directory: directory.to_owned(), run, from_ns: 0, in_memory: None })
+        Ok(Self { directory: directory.to_owned(), run, from_ns: 0, job: None, in_memory: None })
     }
 
     /// Hands over a table's rows in batches. The columns in `skip` may keep their defaults.

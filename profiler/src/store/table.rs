@@ -28,7 +28,7 @@ pub struct TableWriter<T> {
     sealed: Vec<Span>,
     /// The tail's settled rows.
     tail: Vec<RecordBatch>,
-    tail_has_provisional: bool,
+    provisional: Option<RecordBatch>,
     row: PhantomData<T>,
 }
 
@@ -47,7 +47,7 @@ impl<T: Row> TableWriter<T> {
             recording,
             sealed: Vec::new(),
             tail: Vec::new(),
-            tail_has_provisional: false,
+            provisional: None,
             row: PhantomData,
         };
         writer.draft(&writer.tail_span(), [])?.publish()?;
@@ -55,35 +55,46 @@ impl<T: Row> TableWriter<T> {
     }
 
     pub fn add(&mut self, rows: &Rows<T>) -> Result<()> {
-        if rows.settled.is_empty() && rows.provisional.is_empty() && !self.tail_has_provisional {
+        if rows.settled.is_empty() && rows.provisional.is_empty() && self.provisional.is_none() {
             return Ok(());
         }
         self.tail.push(T::batch(&rows.settled, &self.recording)?);
-        self.tail_has_provisional = !rows.provisional.is_empty();
-        let provisional = T::batch(&rows.provisional, &self.recording)?;
+        self.provisional = (!rows.provisional.is_empty())
+            .then(|| T::batch(&rows.provisional, &self.recording))
+            .transpose()?;
         let span = self.tail_span();
         if self.tail.iter().map(RecordBatch::get_array_memory_size).sum::<usize>() < TAIL_BYTES {
-            return self.draft(&span, self.tail.iter().chain([&provisional]))?.publish();
+            return self.draft(&span, self.tail.iter().chain(&self.provisional))?.publish();
         }
         let sealed = self.draft(&span, &self.tail)?;
         self.sealed.push(span);
         self.tail.clear();
-        let next =
-            self.tail_has_provisional.then(|| self.draft(&self.tail_span(), [&provisional])).transpose()?;
+        let next = self.provisional.as_ref().map(|rows| self.draft(&self.tail_span(), [rows])).transpose()?;
         // In this order, the provisional rows are missing for an instant, rather than there twice.
         sealed.publish()?;
         next.map_or(Ok(()), Draft::publish)?;
         self.merge()
     }
 
-    /// Replaces each file with an amended copy. No rows can be added afterwards.
-    pub fn rewrite(self, skip: &[&str], mut amend: impl FnMut(Vec<T>) -> Vec<T>) -> Result<()> {
-        for path in parts::list(&self.folder)? {
+    /// Amends every settled row, a file at a time.
+    pub fn rewrite(&mut self, skip: &[&str], mut amend: impl FnMut(Vec<T>) -> Vec<T>) -> Result<()> {
+        for path in self.sealed.iter().map(|span| parts::path(&self.folder, span)) {
             let batches =
                 parts::decode(File::open(&path)?, skip)?.map(|rows| T::batch(&amend(rows?), &self.recording));
             Draft::write(&self.root, path, |file| parts::encode::<T>(file, batches))?.publish()?;
         }
-        Ok(())
+        if self.tail.is_empty() {
+            return Ok(());
+        }
+        let rows = self.tail.iter().map(T::decode).collect::<Result<Vec<_>>>()?.concat();
+        self.tail = vec![T::batch(&amend(rows), &self.recording)?];
+        self.draft(&self.tail_span(), self.tail.iter().chain(&self.provisional))?.publish()
+    }
+
+    /// The size of its files.
+    pub fn bytes(&self) -> u64 {
+        let files = parts::list(&self.folder).unwrap_or_default();
+        files.iter().filter_map(|path| Some(path.metadata().ok()?.len())).sum()
     }
 
     fn tail_span(&self) -> Span {

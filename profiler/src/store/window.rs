@@ -47,7 +47,13 @@ impl Window {
         }
         let parts = [&self.names].into_iter().chain(&self.parts).chain([&provisional]).cloned().collect();
         let run = Run { complete: true, ..run };
-        Stored { directory: "the recording".into(), run, from_ns: self.from_ns, in_memory: Some(parts) }
+        Stored {
+            directory: "the recording".into(),
+            run,
+            from_ns: self.from_ns,
+            job: None,
+            in_memory: Some(parts),
+        }
     }
 }
 

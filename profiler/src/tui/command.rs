@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::analysis::{Bands, Query, Time, View, name_of};
+use crate::analysis::{Bands, Query, StackMode, Time, View, name_of};
 use crate::report::{shell_path, shell_word};
 
 /// Exact, as `1.25s`.
@@ -29,6 +29,10 @@ pub fn report(directories: &[&Path], query: &Query, origin_ns: i64) -> String {
     option("view", &mut [name_of(&query.view)].into_iter());
     option("group-by", &mut query.group_by.iter().map(name_of));
     option("time", &mut (query.time != Time::Cpu).then(|| name_of(&query.time)).into_iter());
+    option(
+        "call-stack-mode",
+        &mut (query.stack_mode != StackMode::All).then(|| name_of(&query.stack_mode)).into_iter(),
+    );
     option("steps", &mut query.steps.iter().map(usize::to_string));
     option(
         "target-cpus",

@@ -65,6 +65,7 @@ pub struct Pane {
     pub section: &'static str,
     pub widget: Widget,
     /// Keys, as `key` or `key=Heading`. Each `?` before one makes it likelier to go when room is short,
+    /// `!` shows it only if `report` would,
     /// `#` gives a share a bar, and `*` is the table's picture. Empty for the columns of `report`.
     pub columns: &'static str,
     /// In place of the table's own.
@@ -133,9 +134,8 @@ const fn page(tab: Tab, name: &'static str, rows: &'static [Row]) -> Page {
 }
 
 const BY_ANY: &[&[GroupBy]] = &[&[Function], &[Line], &[Module], &[Thread], &[Process], &[Cpu]];
-const HOT: &str =
-    "self_ns #self_percent ?total_ns ??total_percent name ?tid process pid cpu function source ?module";
-const TREE: &str = "total_ns #total_percent ?self_ns function ?source ?module";
+const HOT: &str = "self_ns #self_percent ?total_ns ??total_percent !?spin_ns name ?tid process pid !rank cpu function source ?module";
+const TREE: &str = "total_ns #total_percent ?self_ns !?spin_ns function ?source ?module";
 const OPEN: &str = "wait_ns name ??tid reason ?object function ?source";
 const SAME_LOCK: Link = Link::Same(&["lock", "kind", "process"]);
 const CALLS: Pane = Pane {
@@ -164,7 +164,7 @@ const SUMMARY: &[Row] = &[
             Pane {
                 title: "Processes",
                 group_by: Some(&[Process]),
-                ..extra(View::Threads, "", "running_ns process ?pid ?*")
+                ..extra(View::Threads, "", "running_ns process ?pid !rank ?*")
             },
             Pane {
                 title: "Hot functions",
@@ -247,7 +247,7 @@ pub const PAGES: &[Page] = &[
                 &[table(
                     View::Threads,
                     "",
-                    "running_ns ?runnable_ns ?blocked_ns ???switches name tid ??process ???pid * ???blocked_on",
+                    "running_ns !spin_ns ?runnable_ns ?blocked_ns ???switches name tid ??process ???pid !rank * ???blocked_on",
                 )],
             )],
         )
@@ -263,7 +263,7 @@ pub const PAGES: &[Page] = &[
                     &[table(
                         View::Waits,
                         "",
-                        "wait_ns ?#percent ??count ?longest_ns reason name ?tid process ?pid function source ???module",
+                        "wait_ns ?#percent ??count ?longest_ns reason name ?tid process ?pid !rank function source ???module",
                     )],
                 ),
                 fit(1, &[stacks(View::Waits, "")]),
@@ -300,6 +300,32 @@ pub const PAGES: &[Page] = &[
             ),
             fit(2, &[table(View::WaitGraph, "", "wait_ns #percent ??idle_ns cause function ?waiters")]),
             fill(2, &[extra(View::WaitGraph, "edges", "wait_ns waiter waker reason ?class")]),
+        ],
+    ),
+    page(
+        Tab::Threading,
+        "OpenMP",
+        &[
+            fit(
+                3,
+                &[table(
+                    View::Openmp,
+                    "",
+                    "wall_ns ?percent imbalance_ns ??lock_ns ???overhead_ns gain_percent ???threads function source",
+                )],
+            ),
+            fill(2, &[extra(View::Openmp, "serial", "")]),
+        ],
+    ),
+    page(
+        Tab::Threading,
+        "MPI",
+        &[
+            fit(
+                3,
+                &[table(View::Mpi, "", "rank ?node ???pid compute_ns mpi_ns #mpi_percent ??call ??function")],
+            ),
+            fill(2, &[extra(View::Mpi, "calls", "mpi_ns #percent call function ?source")]),
         ],
     ),
     page(
@@ -442,6 +468,8 @@ pub fn evidence(view: View) -> usize {
         View::Locks | View::Holders => "Locks",
         View::WaitGraph => "Wait graph",
         View::Concurrency => "Concurrency",
+        View::Openmp => "OpenMP",
+        View::Mpi => "MPI",
         View::Waits => "Waits",
         View::Files => "Files",
         View::System => "Interference",

@@ -48,7 +48,7 @@ impl App {
 
     /// The time that the filter leaves.
     pub fn whole_span(&self) -> Range<i64> {
-        let spans = self.engine.results().iter().map(|result| self.place.filter.span(result));
+        let spans = self.engine.results().iter().map(|result| self.place.filter.shared_span(result));
         spans.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
     }
 

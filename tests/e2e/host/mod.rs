@@ -1,10 +1,15 @@
 //! Tests that need programs which the guests lack: compilers, runtimes and sudo.
 
 mod changes;
+mod control;
 mod debug_files;
+mod mpi;
+mod openmp;
 mod resolve;
 mod runtimes;
+mod slurm;
 mod toolchains;
+mod vtune;
 
 use std::fs;
 

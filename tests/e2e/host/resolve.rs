@@ -43,7 +43,9 @@ fn names_and_lines_are_added_once_and_the_result_stays_its_owners() {
         scratch.run("profiler resolve out").ok().stdout.contains("nothing to add")
             && fingerprint(&scratch) == before
     );
-    scratch.run("profiler resolve out --binary-dir nowhere").fails(1, &["no such directory: nowhere"]);
+    scratch
+        .run("profiler resolve out --binary-dir nowhere")
+        .fails(1, &["no such file or directory: nowhere"]);
     assert!(
         scratch
             .script("", "cd out; $PROFILER resolve . --binary-dir ../kept")
@@ -75,6 +77,18 @@ fn a_full_disk_or_a_kill_leaves_it_as_it_was_or_as_it_should_be() {
     let script = "cp -a out new; $PROFILER resolve new --binary-dir kept; mkdir out/.amended; mv new/frames/* out/frames
         for table in stacks instructions sources modules; do mv new/$table out/.amended; done";
     scratch.script("", script).ok();
+    assert_is_resolved(&scratch);
+}
+
+#[test]
+fn with_no_build_id_only_the_same_code_will_do() {
+    let scratch = Scratch::new();
+    let script =
+        "mkdir debug release; build hot -O0 -Wl,--build-id=none; mv hot debug; build hot -Wl,--build-id=none
+        cp hot release; strip hot; record -- ./hot";
+    build_and(&scratch, "", &format!("{BUILD}; {script}"));
+    assert!(scratch.run("profiler resolve out --binary-dir debug").ok().stdout.contains("nothing to add"));
+    scratch.run("profiler resolve out --binary-dir .").ok();
     assert_is_resolved(&scratch);
 }
 

@@ -7,9 +7,9 @@ use profiler_tests::example::{self, Shape};
 use super::*;
 
 /// Each screen, and the keys that lead to it from the one before.
-const TOUR: [(&str, &str); 28] = [
+const TOUR: [(&str, &str); 30] = [
     ("summary", ""),
- ("quality", "]"),
+    ("quality", "]"),
     ("hotspots", "2"),
     ("hotspots by line", "b"),
     ("bottom-up", "]l"),
@@ -22,6 +22,8 @@ const TOUR: [(&str, &str); 28] = [
     ("concurrency", "]"),
     ("concurrency with other thresholds", "+<<<"),
     ("wait graph", "]"),
+    ("OpenMP", "]"),
+    ("MPI", "]"),
     ("devices", "5"),
     ("files", "]"),
     ("slowest requests", "]"),
@@ -105,7 +107,7 @@ fn shake(shape: Shape, seed: u64) -> String {
         }
     }
     terminal.resize(LARGE);
-    if terminal.send("\x7f\x7fF1").settle().text().contains("complete ─") {
+    if terminal.send("\x7f\x7fF1").settle().text().contains("complete. Shares") {
         terminal.press("]");
     }
     terminal.shows(&["1 Summary", "Thread time"]);

@@ -4,6 +4,7 @@ mod tables;
 mod text;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -66,11 +67,18 @@ pub struct Listing<'a> {
     /// All that the filter may mean, by name and module. The hottest is shown.
     functions: BTreeMap<(Text, Text), Function>,
     files: FxHashMap<Text, SourceFile>,
+    /// The query's, and then those that the recordings were given.
+    source_directories: Vec<PathBuf>,
 }
 
 impl<'a> Listing<'a> {
     pub fn new(query: &'a Query) -> Self {
-        Self { query, functions: BTreeMap::new(), files: FxHashMap::default() }
+        Self {
+            query,
+            functions: BTreeMap::new(),
+            files: FxHashMap::default(),
+            source_directories: query.source_directories.clone(),
+        }
     }
 
     fn add_stack(&mut self, source: &Source, stack: &[FrameId], is_subject: &[bool], times: Times) {
@@ -106,6 +114,7 @@ impl<'a> Listing<'a> {
 
     /// Takes the code from the result or, failing that, from the program's file.
     fn add_code(&mut self, source: &Source) -> Result<()> {
+        self.source_directories.extend(source.stored.run.settings.source_directories.iter().map(Into::into));
         source.scan(&[], |rows: &[SourceFile]| {
             self.files.extend(rows.iter().map(|row| (row.file.clone(), row.clone())))
         })?;
@@ -125,11 +134,7 @@ impl<'a> Listing<'a> {
                     .or_else(|| {
                         let find = || {
                             let directories = self.query.binary_directories.clone();
-                            Binary::find(
-                                frame,
-                                &Search { directories, ..Search::default() },
-                                source.stored.run.start_unix_ns,
-                            )
+                            Binary::find(frame, &Search { directories, ..Search::default() })
                         };
                         let binary =
                             binaries.entry((&address.0, &address.1)).or_insert_with(find).as_ref()?;

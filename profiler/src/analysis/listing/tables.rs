@@ -103,7 +103,7 @@ impl Listing<'_> {
         let (mut files, mut rows, mut states) = (FxHashMap::default(), Vec::new(), Vec::new());
         for ((function, file), with_code) in blocks {
             let text: &Vec<String> = files.entry(file).or_insert_with(|| {
-                let (verdict, text) = text::find(file, self.files.get(file), &self.query.source_directories);
+                let (verdict, text) = text::find(file, self.files.get(file), &self.source_directories);
                 page.sentences.extend(verdict.warning(file));
                 states.push(vec![Cell::Text(file.clone()), verdict.name().into()]);
                 text

@@ -9,8 +9,9 @@ use crate::analysis::library::{Site, Spot, source_line};
 use crate::analysis::quality::lacking_maps;
 use crate::analysis::source::Source;
 use crate::analysis::tally::Tally;
+use crate::analysis::threads::StateTimes;
 use crate::analysis::units::share;
-use crate::model::{Frame, StackId, Text};
+use crate::model::{Construct, Effort, Frame, StackId, Text};
 
 /// Fewer samples than this say nothing about where time goes.
 const MIN_SAMPLES: i64 = 10;
@@ -41,14 +42,16 @@ pub struct CpuUse {
 }
 
 impl CpuUse {
-    pub fn add(&mut self, source: &Source, quality: &mut Quality) -> Result<()> {
+    pub fn add(&mut self, source: &Source, quality: &mut Quality, times: &mut StateTimes) -> Result<()> {
         let (mut by_stack, running) = (vec![(0, 0, 0); source.stacks.len()], source.running()?);
         source.samples(|sample, _| {
             let (samples, time_ns, wall_ns) = &mut by_stack[sample.stack_id.index()];
             *samples += 1;
             self.sampled_ns += sample.weight_ns;
-            // Time on a lock's slow path counts for that lock.
-            if !sample.contended {
+            let effort = source.stack(sample.stack_id).effort;
+            times.add_sample(effort, sample.weight_ns);
+            // Time on a lock's slow path counts for that lock, and time in OpenMP or MPI for them.
+            if !sample.contended && effort == Effort::Effective {
                 *time_ns += sample.weight_ns;
                 *wall_ns += running.wall_ns(sample.time_ns, sample.weight_ns);
             }
@@ -59,7 +62,10 @@ impl CpuUse {
         {
             quality.samples += samples as u64;
             quality.add_stack(stack.ending, samples);
-            if let Some(leaf) = source.frames_of(stack.stack_id).next().filter(|leaf| leaf.symbol.is_empty())
+            if let Some(leaf) = source
+                .frames_of(stack.stack_id)
+                .next()
+                .filter(|leaf| leaf.symbol.is_empty() && stack.construct == Construct::None)
             {
                 quality.unnamed.add(leaf.module.to_string(), samples);
             }

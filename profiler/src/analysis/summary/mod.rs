@@ -1,14 +1,18 @@
 //! The `summary` view: how thread time divides, and the findings, ranked by what fixing each could gain.
 
 mod cpu;
+mod parallel;
 mod queueing;
 mod stalls;
 mod threading;
+
+use std::ops::Range;
 
 use anyhow::Result;
 use rustc_hash::FxHashSet;
 
 use self::cpu::CpuUse;
+use self::parallel::Parallel;
 use self::stalls::Stalls;
 use self::threading::Threading;
 use super::concurrency::Concurrency;
@@ -20,7 +24,7 @@ use super::tally::Tally;
 use super::threads::{StateTimes, state_key};
 use super::units::{count, duration, share};
 use super::{Category, Cell, Column, Fold, Page, Query, Table, View, name_of};
-use crate::model::{Cost, Ending, Runtime, State, Target, Text};
+use crate::model::{Cost, Effort, Ending, Runtime, State, Target, Text};
 
 const MAX_FINDINGS: usize = 5;
 /// Only the first finding is shown if it could gain less than this.
@@ -67,8 +71,9 @@ impl Scale {
 impl Finding {
     /// Hot code always promises much. What keeps threads from running is the thing to mend before it.
     fn comes_first(&self) -> bool {
-        ["deadlock", "lock", "bottleneck", "interference", "throttling", "crowding"].contains(&self.kind)
-            && self.gain >= FIRST_GAIN
+        let stalls = ["deadlock", "lock", "bottleneck", "interference", "throttling", "crowding"];
+        (stalls.contains(&self.kind) && self.gain >= FIRST_GAIN)
+            || matches!(self.next, View::Openmp | View::Mpi)
     }
 
     /// The module to which the next view is narrowed.
@@ -100,8 +105,11 @@ pub struct Summary {
     times: StateTimes,
     pub findings: Vec<Finding>,
     /// A sentence, if the node was busy with something else.
-    pub neighbours: Option<String>,
-    pub quality: Quality,
+    neighbours: Option<String>,
+    /// In a job, the node that stands out, and a sentence.
+    outlier: Option<(Text, String)>,
+    nodes: Table,
+    quality: Quality,
     pub cost: Cost,
 }
 
@@ -122,7 +130,7 @@ pub struct Quality {
 struct Totals {
     subject: String,
     results: usize,
-    duration_ns: i64,
+    span: Option<Range<i64>>,
     /// Wall time with no thread running.
     idle_ns: i64,
     threads: usize,
@@ -139,12 +147,14 @@ struct Totals {
 pub struct Overview {
     totals: Totals,
     threading: Threading,
+    parallel: Parallel,
 }
 
 impl Fold for Overview {
     fn add(&mut self, source: &Source) -> Result<()> {
         let Threading { locks, graph, concurrency } = &mut self.threading;
-        let folds: [&mut (dyn Fold + Send); 4] = [&mut self.totals, locks, graph, concurrency];
+        let folds: [&mut (dyn Fold + Send); 5] =
+            [&mut self.totals, &mut self.parallel, locks, graph, concurrency];
         // Most of them need it, and it is worked out once.
         source.running()?;
         std::thread::scope(|threads| {
@@ -170,12 +180,18 @@ impl Fold for Totals {
                 processes.insert(thread.pid);
             }
         })?;
-        self.cpu.add(source, &mut self.quality)?;
+        self.cpu.add(source, &mut self.quality, &mut self.times)?;
         self.stalls.add(source, &mut self.quality, &mut self.times)?;
         self.interference.add(source)?;
         self.results += 1;
-        self.subject = if self.results == 1 { subject(source) } else { count(self.results as u64, "result") };
-        self.duration_ns = self.duration_ns.max(source.duration_ns());
+        self.subject = match (self.results, &source.stored.job) {
+            (1, _) => subject(source),
+            (nodes, Some(_)) => format!("{} on {}", subject(source), count(nodes as u64, "node")),
+            (results, None) => count(results as u64, "result"),
+        };
+        let span = source.filter.shared_span(source.stored);
+        self.span =
+            self.span.take().into_iter().chain([span]).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
         self.idle_ns += source.running()?.idle_ns();
         self.threads += threads.len();
         self.processes += processes.len();
@@ -209,6 +225,7 @@ impl Overview {
         let (locks, graph) = Default::default();
         Self {
             totals: Totals::default(),
+            parallel: Parallel::default(),
             threading: Threading { locks, graph, concurrency: Concurrency::new(grouping, query) },
         }
     }
@@ -216,7 +233,7 @@ impl Overview {
     pub fn finish(self, limit: usize) -> Summary {
         let Totals {
             subject,
-            duration_ns,
+            span,
             idle_ns,
             threads,
             processes,
@@ -238,6 +255,10 @@ impl Overview {
             - (runnable_ns - head_ns);
         let scale = Scale { wall_ns: self.threading.concurrency.wall_ns, active_ns };
         let mut findings = self.threading.findings(scale);
+        findings.retain(|finding| {
+            !(self.parallel.has_runtime() && ["bottleneck", "serial"].contains(&finding.kind))
+        });
+        findings.extend(self.parallel.findings());
         let in_kernel_lock =
             findings.iter().any(|finding| finding.kind == "lock") && self.threading.waits_in_kernel();
         findings.extend(stalls.findings(&times, idle_ns, scale, in_kernel_lock));
@@ -261,7 +282,9 @@ impl Overview {
         findings.truncate(worthwhile.clamp(1, MAX_FINDINGS).min(limit));
         Summary {
             subject,
-            duration_ns,
+            duration_ns: span.map_or(0, |span| span.end - span.start),
+            outlier: self.parallel.outlier(),
+            nodes: self.parallel.nodes(),
             threads,
             processes,
             cpus,
@@ -280,13 +303,25 @@ impl Summary {
         if self.processes > 1 {
             who += &format!(" in {}", count(self.processes as u64, "process"));
         }
-        let busy = self.times.time_ns(State::Running) as f64 / self.duration_ns.max(1) as f64;
+        let (efforts, mean) =
+            (self.times.efforts(), |time_ns: i64| time_ns as f64 / self.duration_ns.max(1) as f64);
+        let useful = efforts
+            .is_notable()
+            .then(|| format!(", {:.2} with useful work", mean(efforts.get(Effort::Effective))));
         format!(
-            "{}: {who}, {}. {busy:.2} of {} busy.",
+            "{}: {who}, {}. {:.2} of {} busy{}.",
             self.subject,
             duration(self.duration_ns),
-            count(self.cpus as u64, "CPU")
+            mean(self.times.time_ns(State::Running)),
+            count(self.cpus as u64, "CPU"),
+            useful.unwrap_or_default()
         )
+    }
+
+    /// What follows the findings.
+    pub fn sentences(&self) -> Vec<String> {
+        let outlier = self.outlier.iter().map(|(_, sentence)| sentence);
+        outlier.chain(&self.neighbours).cloned().chain(self.quality.sentences()).collect()
     }
 
     pub fn by_category(&self) -> impl Iterator<Item = (Category, i64)> + use<> {
@@ -301,8 +336,17 @@ impl Summary {
             .ranked()
             .into_iter()
             .filter(|&(state, ns)| state != State::Running && ns * 200 >= total_ns);
-        let states = [(State::Running, self.times.time_ns(State::Running))].into_iter().chain(others).take(6);
-        states.map(|(state, time_ns)| format!("{} {}", state.name(), share(time_ns, total_ns))).collect()
+        let efforts = self.times.efforts();
+        let running: Vec<_> = match efforts.is_notable() {
+            true => Effort::ALL
+                .iter()
+                .map(|&effort| (effort.name(), efforts.get(effort)))
+                .filter(|(_, ns)| ns * 200 >= total_ns)
+                .collect(),
+            false => vec![(State::Running.name(), self.times.time_ns(State::Running))],
+        };
+        let parts = running.into_iter().chain(others.map(|(state, time_ns)| (state.name(), time_ns))).take(6);
+        parts.map(|(name, time_ns)| format!("{name} {}", share(time_ns, total_ns))).collect()
     }
 
     /// The figures behind the text, for scripts.
@@ -324,7 +368,16 @@ impl Summary {
         let categories = self.by_category().skip(Category::Lock as usize);
         let categories = categories
             .map(|(category, time_ns)| (format!("all_{}_ns", category.name()), Cell::Duration(time_ns)));
-        facts.into_iter().map(|(key, cell)| (key.to_owned(), cell)).chain(states).chain(categories).collect()
+        facts
+            .into_iter()
+            .map(|(key, cell)| (key.to_owned(), cell))
+            .chain(states)
+            .chain(categories)
+            .chain(self.times.efforts().facts())
+            .chain(
+                self.outlier.iter().map(|(node, _)| ("outlying_node".to_owned(), Cell::Text(node.clone()))),
+            )
+            .collect()
     }
 
     pub fn page(&self) -> Page {
@@ -346,7 +399,7 @@ impl Summary {
             .map(Column::hidden)
             .to_vec();
         let table = Table { columns, rows: self.findings.iter().map(row).collect(), ..Table::default() };
-        Page { facts: self.facts(), ..table.into() }
+        Page { facts: self.facts(), sections: vec![("nodes", self.nodes.clone())], ..table.into() }
     }
 }
 

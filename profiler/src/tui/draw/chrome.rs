@@ -56,9 +56,8 @@ fn tabs(app: &mut App, mut pen: Pen) {
 /// The tab's pages and the grouping, and at the right what is being looked at.
 fn pages(app: &mut App, mut pen: Pen) {
     let results = app.engine.results();
-    let length = units::duration(
-        results.iter().map(|result| result.run.duration_ns - result.from_ns).max().unwrap_or(0),
-    );
+    let length =
+        units::duration(results.iter().map(|result| result.whole_ns() - result.from_ns).max().unwrap_or(0));
     let (state, style) = match (&app.live, results) {
         _ if app.state().sheets.iter().any(|sheet| sheet.is_stale) => ("computing… ".to_owned(), WARNING),
         (Some(live), _) if live.is_frozen => (format!("‖ frozen, {length} "), WARNING),
@@ -208,14 +207,15 @@ pub fn overlay(app: &mut App, buffer: &mut Buffer) {
 
 fn command_lines(app: &App, width: usize) -> Vec<(String, String)> {
     let (results, Some(query)) = (app.engine.results(), app.query(app.pane())) else { return Vec::new() };
-    let (directories, origin_ns, advice) = match &app.live {
+    let (mut directories, origin_ns, advice) = match &app.live {
         Some(_) => (
             Vec::new(),
             results.first().map_or(0, |window| window.from_ns),
             Some("# after S has saved this window"),
         ),
-        None => (results.iter().map(|result| &*result.directory).collect(), 0, None),
+        None => (results.iter().map(|result| result.argument()).collect(), 0, None),
     };
+    directories.dedup();
     let lines = wrap(&command::report(&directories, &query, origin_ns), width.saturating_sub(4));
     // A shell joins lines that end in a backslash, but not between single quotes.
     let (last, mut is_quoted, mut joined) =

@@ -29,7 +29,7 @@ fn evidence(finding: &Finding, width: u16) -> Vec<String> {
 }
 
 fn sentences(summary: &Summary) -> impl Iterator<Item = String> {
-    summary.neighbours.clone().into_iter().chain(summary.quality.sentences())
+    summary.sentences().into_iter()
 }
 
 pub fn height(sheet: &Sheet, width: u16) -> usize {
@@ -43,6 +43,7 @@ fn category(finding: &Finding) -> Category {
     match finding.kind {
         "hotspot" | "serial" | "bottleneck" => Category::Running,
         "kernel" => Category::Kernel,
+        "imbalance" | "overhead" | "mpi" => Category::Spin,
         "lock" | "deadlock" => Category::Lock,
         "file" => Category::Io,
         "wait" => Category::Idle,

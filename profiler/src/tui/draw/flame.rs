@@ -13,8 +13,8 @@ use crate::tui::app::{App, Target};
 use crate::tui::sheet::{Sheet, contains};
 
 /// For each category, pale shades that black reads on. Lines alternate between them.
-const SHADES: [[u8; 2]; 7] =
-    [[79, 115], [152, 116], [221, 222], [183, 177], [209, 216], [111, 117], [250, 252]];
+const SHADES: [[u8; 2]; 8] =
+    [[79, 115], [152, 116], [221, 222], [211, 218], [183, 177], [209, 216], [111, 117], [250, 252]];
 
 fn fill(category: Category, shade: usize) -> Style {
     let style = Style::new().fg(Color::Indexed(16)).bg(Color::Indexed(SHADES[category as usize][shade % 2]));
@@ -169,7 +169,10 @@ pub fn draw(app: &mut App, area: Rect, buffer: &mut Buffer) {
             WARNING,
         );
     }
+    let has_spin =
+        app.sheet().analysis.as_ref().is_some_and(|analysis| analysis.page.fact("spin_ns") > Some(0));
     let is_shown = |category: &Category| match app.settings.time {
+        _ if *category == Category::Spin && !has_spin => false,
         _ if category.is_on_cpu() => app.settings.time != Time::Waiting,
         time => time != Time::Cpu && (*category != Category::Idle || !app.settings.no_idle),
     };

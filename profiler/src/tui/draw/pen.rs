@@ -22,7 +22,7 @@ const FOUND: Style = Style::new().add_modifier(Modifier::UNDERLINED.union(Modifi
 const EIGHTHS: [char; 8] = ['▏', '▎', '▍', '▌', '▋', '▊', '▉', '█'];
 
 pub fn colour(category: Category) -> Style {
-    Style::new().fg(Color::Indexed([36, 73, 178, 134, 202, 33, 245][category as usize]))
+    Style::new().fg(Color::Indexed([36, 73, 178, 168, 134, 202, 33, 245][category as usize]))
 }
 
 /// Marks a text that the search finds.

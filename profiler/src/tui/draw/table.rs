@@ -24,8 +24,8 @@ const HOT_PARTS: i64 = 10;
 const MAX_INDENT: usize = 30;
 /// The rows that stay in sight beyond the cursor.
 const MARGIN: usize = 2;
-const DIVISION: [Category; 5] =
-    [Category::Running, Category::Runnable, Category::Lock, Category::Io, Category::Idle];
+const DIVISION: [Category; 6] =
+    [Category::Running, Category::Spin, Category::Runnable, Category::Lock, Category::Io, Category::Idle];
 
 struct Column<'a> {
     index: usize,
@@ -63,10 +63,12 @@ fn named<'a>(table: &'a Table, names: &str) -> Vec<Column<'a>> {
             .collect();
     }
     let parse = |word: &str| {
-        let name = word.trim_start_matches(['?', '#']);
+        let name = word.trim_start_matches(['?', '#', '!']);
         let (key, heading) = name.split_once('=').map_or((name, None), |(key, heading)| (key, Some(heading)));
         Some(column(
-            table.column(key.trim_matches('*'))?,
+            table
+                .column(key.trim_matches('*'))
+                .filter(|&index| !word.contains('!') || table.columns[index].heading.is_some())?,
             heading,
             word.matches('?').count(),
             word.contains('#'),

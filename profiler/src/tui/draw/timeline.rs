@@ -119,7 +119,12 @@ pub fn draw(app: &mut App, area: Rect, buffer: &mut Buffer) {
     } else {
         &by_thread
     };
-    legend.iter().for_each(|&category| pen.key(category, category.name()));
+    let spin = table.column("spin_ns").filter(|&index| table.columns[index].heading.is_some());
+    legend
+        .iter()
+        .copied()
+        .chain(spin.map(|_| Category::Spin))
+        .for_each(|category| pen.key(category, category.name()));
     targets.push((field, Target::Steps));
     app.targets.extend(targets);
 }

@@ -1,5 +1,7 @@
 //! Writes a whole result, part by part.
 
+mod fitting;
+
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -19,6 +21,7 @@ use crate::model::{
 pub struct Writer {
     root: PathBuf,
     run: Run,
+    max_bytes: Option<u64>,
     frames: TableWriter<Frame>,
     frame_count: usize,
     stacks: TableWriter<Stack>,
@@ -47,6 +50,7 @@ impl Writer {
         let name = &run.recording;
         let writer = Self {
             root: root.to_owned(),
+            max_bytes: None,
             frames: TableWriter::create(root, name)?,
             frame_count: 0,
             stacks: TableWriter::create(root, name)?,
@@ -71,6 +75,11 @@ impl Writer {
         Ok(writer)
     }
 
+    /// Keeps the result under a size, as far as thinning can.
+    pub fn within(self, max_bytes: Option<u64>) -> Self {
+        Self { max_bytes, ..self }
+    }
+
     /// A table is written before those that refer to it, so that a kill leaves no dangling id.
     pub fn add(&mut self, part: &Part, cost: Cost) -> Result<()> {
         self.frames.add(&part.frames)?;
@@ -88,6 +97,7 @@ impl Writer {
         self.requests.add(&part.requests)?;
         self.system.add(&part.system)?;
         self.run.advance(part, cost);
+        self.fit(false)?;
         write_run(&self.root, &self.run)
     }
 
@@ -108,6 +118,7 @@ impl Writer {
         self.modules.add(&Rows { settled: modules, provisional: Vec::new() })?;
         // Debug data can name any path, so these are read here, with the user's rights.
         self.sources.add(&Rows { settled: sources::stamp(sources), provisional: Vec::new() })?;
+        self.fit(true)?;
         write_run(&self.root, &Run { complete, cost: cost(), ..self.run })
     }
 }
