@@ -17,6 +17,7 @@ SlurmUser=root
 AuthInfo=socket=$PWD/munge/socket
 StateSaveLocation=$PWD/state
 SlurmdSpoolDir=$PWD/spool-%n
+TmpFS=$PWD/tmp-%n
 SlurmctldPidFile=$PWD/slurmctld.pid
 SlurmdPidFile=$PWD/slurmd-%n.pid
 SlurmctldLogFile=$PWD/slurmctld.log
@@ -33,7 +34,7 @@ END
 export SLURM_CONF="$PWD/slurm.conf"
 slurmctld
 for node in n1 n2; do
-    mkdir "spool-$node"
+    mkdir "spool-$node" "tmp-$node"
     slurmd -N "$node"
 done
 tries=0

@@ -23,7 +23,7 @@ pub struct Rank {
     pub compute_ns: i64,
     pub mpi_ns: i64,
     /// In `MPI_Init` and `MPI_Finalize`.
-    setup_ns: i64,
+    pub setup_ns: i64,
     pub calls: Vec<(Call, i64)>,
     /// Its hottest function, and the time there.
     pub function: (Spot, i64),

@@ -21,7 +21,9 @@ pub fn classify(frames: &[&Frame], has_pause: impl Fn(&Frame) -> bool) -> (Effor
     let has = |frames: &[&Frame], parts: &[&str]| {
         frames.iter().any(|frame| parts.iter().any(|part| frame.function.contains(part)))
     };
-    if let Some(call) = frames.iter().rev().find_map(|frame| frame.mpi_call()) {
+    if let Some(call) =
+        frames.iter().rev().find_map(|frame| frame.mpi_call()).filter(|call| !call.starts_with("MPI_Wti"))
+    {
         let is_polling = !frames[0].kernel || has(frames, &["sched_yield", "poll", "futex"]);
         let is_copying = has(&frames[..frames.len().min(2)], &["memcpy", "memmove"]);
         let is_work =

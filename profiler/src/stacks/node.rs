@@ -39,7 +39,9 @@ impl Seen {
         is_target: bool,
     ) {
         self.cpus.entry(cpu as i32).or_default()[usize::from(in_kernel)] += weight_ns;
-        self.processes.entry((pid, name)).or_insert((is_target, 0)).1 += weight_ns;
+        // A command is a neighbour until its exec is done.
+        let (has_been_target, time_ns) = self.processes.entry((pid, name)).or_default();
+        (*has_been_target, *time_ns) = (*has_been_target || is_target, *time_ns + weight_ns);
         self.cgroups
             .entry(pid)
             .or_insert_with(|| meters::cpu_cgroup(pid, &self.mounts).map(|(path, _)| path));

@@ -45,8 +45,8 @@ fn imbalance_and_serial_time_match_the_programs_own_timers() {
         assert!(region["source"] == source && region["threads"] == 2, "{region}");
         assert_share("imbalance", (&region["imbalance_ns"], &view["wall_ns"]), &finished, 2);
         assert_share("serial", (&view["serial_ns"], &view["wall_ns"]), &finished, 1);
-        assert_eq!(kinds(&summary)[..2], ["imbalance", "serial"]);
-        assert!(summary["rows"][0]["finding"].as_str().unwrap().contains(&source));
+        assert!(kinds(&summary).contains(&"imbalance") && kinds(&summary).contains(&"serial"));
+        assert!(row(&summary["rows"], "kind", "imbalance")["finding"].as_str().unwrap().contains(&source));
         let spin_ns: i64 =
             list(&scratch.view("threads")["rows"]).iter().map(|row| number(&row["spin_ns"])).sum();
         let waiting_ns = finished.fact("imbalance") + finished.fact("serial");

@@ -45,7 +45,12 @@ fn a_users_ranks_go_through_sudo_once_and_without_it_fail_at_once() {
     let script = "ln -sf shared amplxe-cl; export SLURM_JOB_ID=1 SLURM_STEP_ID=0; rank() { SLURM_PROCID=$1 ./amplxe-cl -collect hotspots -result-dir out sleep 1; }
         rank 1 & rank 0; wait $!";
     as_user(&scratch, "nobody ALL=(ALL) ALL", script).fails(1, &["no privilege", "password is required"]);
-    as_user(&scratch, "nobody ALL=(root) NOPASSWD: /tmp/*/shared collector *", script).ok();
+    as_user(
+        &scratch,
+        &format!("nobody ALL=(root) NOPASSWD: {}/shared collector *", scratch.path().display()),
+        script,
+    )
+    .ok();
     let view = scratch.view("threads --group-by rank");
     assert_eq!((list(&view["rows"]).len(), list(&view["results"]).len()), (2, 1));
 }

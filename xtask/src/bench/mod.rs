@@ -2,6 +2,7 @@
 
 mod block;
 mod commands;
+mod nodes;
 mod programs;
 mod switch;
 
@@ -28,6 +29,8 @@ pub enum Benchmark {
     Compile,
     /// Whole stacks and hot functions, on real programs
     Programs,
+    /// Reports on a job of up to 256 nodes
+    Nodes,
     /// Time added to a block request
     Block,
     /// Recording `true`
@@ -48,6 +51,7 @@ pub struct Bench {
 pub fn prepare(sh: &Shell) -> Result<()> {
     tools::packages(sh, &["g++", "linux-perf", "libbpf-tools", "sysbench", "fio", "libc6-dbg"])?;
     tools::packages(sh, &["python3", "sqlite3", "redis-server", "redis-tools", "xz-utils", "nodejs"])?;
+    tools::packages(sh, &["openmpi-bin", "libopenmpi-dev", "iproute2", "time"])?;
     cmd!(sh, "cargo build --release --locked --workspace --all-targets").run()?;
     let script = format!(
         r#"mount -t tracefs none /sys/kernel/tracing; mount --bind /proc {HOST_PROC}; exec {} "$@" --prepared"#,
@@ -84,6 +88,7 @@ pub fn run(sh: &Shell, chosen: &[Benchmark], rounds: usize) -> Result<()> {
             Benchmark::Sysbench => switch::sysbench(&bench),
             Benchmark::Compile => commands::compile(&bench),
             Benchmark::Programs => programs::run(&bench),
+            Benchmark::Nodes => nodes::run(&bench),
             Benchmark::Block => block::run(&bench),
             Benchmark::Start => commands::start(&bench),
             Benchmark::Interface => {

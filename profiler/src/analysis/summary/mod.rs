@@ -73,7 +73,9 @@ impl Finding {
     fn comes_first(&self) -> bool {
         let stalls = ["deadlock", "lock", "bottleneck", "interference", "throttling", "crowding"];
         (stalls.contains(&self.kind) && self.gain >= FIRST_GAIN)
-            || matches!(self.next, View::Openmp | View::Mpi)
+            || (matches!(self.next, View::Openmp | View::Mpi)
+                && self.kind != "start-up"
+                && self.gain >= FIRST_GAIN / 2.0)
     }
 
     /// The module to which the next view is narrowed.
@@ -109,6 +111,7 @@ pub struct Summary {
     /// In a job, the node that stands out, and a sentence.
     outlier: Option<(Text, String)>,
     nodes: Table,
+    has_mpi: bool,
     quality: Quality,
     pub cost: Cost,
 }
@@ -285,6 +288,7 @@ impl Overview {
             duration_ns: span.map_or(0, |span| span.end - span.start),
             outlier: self.parallel.outlier(),
             nodes: self.parallel.nodes(),
+            has_mpi: self.parallel.has_mpi(),
             threads,
             processes,
             cpus,
@@ -330,12 +334,12 @@ impl Summary {
 
     /// Running, then the other states that took a share worth a word.
     pub fn division(&self) -> Vec<String> {
-        let total_ns = self.times.total_ns();
-        let others = self
-            .times
-            .ranked()
-            .into_iter()
-            .filter(|&(state, ns)| state != State::Running && ns * 200 >= total_ns);
+        let is_left_out = |state| self.has_mpi && state == State::Poll;
+        let total_ns = self.times.total_ns() - if self.has_mpi { self.times.time_ns(State::Poll) } else { 0 };
+        let others =
+            self.times.ranked().into_iter().filter(|&(state, ns)| {
+                state != State::Running && !is_left_out(state) && ns * 200 >= total_ns
+            });
         let efforts = self.times.efforts();
         let running: Vec<_> = match efforts.is_notable() {
             true => Effort::ALL
@@ -346,7 +350,8 @@ impl Summary {
             false => vec![(State::Running.name(), self.times.time_ns(State::Running))],
         };
         let parts = running.into_iter().chain(others.map(|(state, time_ns)| (state.name(), time_ns))).take(6);
-        parts.map(|(name, time_ns)| format!("{name} {}", share(time_ns, total_ns))).collect()
+        let parts = parts.map(|(name, time_ns)| format!("{name} {}", share(time_ns, total_ns)));
+        parts.chain(self.has_mpi.then(|| "(without MPI's polling helpers)".to_owned())).collect()
     }
 
     /// The figures behind the text, for scripts.

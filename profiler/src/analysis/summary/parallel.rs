@@ -80,12 +80,12 @@ fn finding(
 impl Parallel {
     /// Whether a runtime explains why threads wait for each other better than their waits do.
     pub fn has_runtime(&self) -> bool {
-        !self.openmp.regions.is_empty() || !self.mpi.ranks.is_empty()
+        !self.openmp.regions.is_empty() || self.has_mpi()
     }
 
     pub fn findings(&self) -> Vec<Finding> {
         let OpenMp { regions, wall_ns, serial, serial_gain_ns } = &self.openmp;
-        let mut findings = vec![self.rank_imbalance(), self.communication()];
+        let mut findings = vec![self.rank_imbalance(), self.communication(), self.start_up()];
         for (spot, region) in regions {
             let ([least, most], threads) =
                 (region.extremes_ns.map(|time_ns| share(time_ns, region.wall_ns)), region.threads as i64);
@@ -160,6 +160,25 @@ impl Parallel {
             [mpi.imbalance_ns() * mpi.ranks.len() as i64, mpi.imbalance_ns(), wall_ns],
             View::Mpi,
         )
+    }
+
+    fn start_up(&self) -> Option<Finding> {
+        let setup_ns = self.mpi.mean_ns(|rank| rank.setup_ns);
+        let (title, wall_ns) =
+            (format!("Starting and ending MPI, {}", duration(setup_ns)), setup_ns + self.mpi.wall_ns());
+        let evidence = vec!["a longer run pays no more for it".to_owned()];
+        finding(
+            "start-up",
+            title,
+            evidence,
+            &Text::default(),
+            [setup_ns * self.mpi.ranks.len() as i64, setup_ns, wall_ns],
+            View::Mpi,
+        )
+    }
+
+    pub fn has_mpi(&self) -> bool {
+        !self.mpi.ranks.is_empty()
     }
 
     /// The time in MPI that even the slowest rank has.

@@ -18,7 +18,7 @@ use crate::analysis::tally::Tally;
 use crate::analysis::threads::StateTimes;
 use crate::analysis::units::{count, duration, share};
 use crate::analysis::{View, files};
-use crate::model::{FileKind, StackId, State, Text, Wait, Waker};
+use crate::model::{Construct, FileKind, StackId, State, Text, Wait, Waker};
 
 /// Stands for any reason, in the key of a stall on files.
 const ON_FILE: State = State::Running;
@@ -90,6 +90,7 @@ impl Stalls {
     pub fn add(&mut self, source: &Source, quality: &mut Quality, times: &mut StateTimes) -> Result<()> {
         let running = source.running()?;
         let mut by_stack = FxHashMap::<(Kind, State, StackId, Text), (Sums, Text)>::default();
+        let has_mpi = source.stacks.iter().any(|stack| stack.construct == Construct::Mpi);
         source.waits(|wait, _, weight| {
             times.add_wait(wait, weight);
             quality.waits += 1;
@@ -97,7 +98,10 @@ impl Stalls {
             if wait.reason == State::Runnable && wait.lock_kind.has_holder() {
                 self.runnable_for_locks_ns += weight.time_ns;
             }
-            if let Some(kind) = kind(wait) {
+            // MPI has findings of its own, and its launchers and helpers poll all the time.
+            let is_mpis = has_mpi
+                && (wait.reason == State::Poll || source.stack(wait.stack_id).construct == Construct::Mpi);
+            if let Some(kind) = kind(wait).filter(|&kind| kind == Kind::Forced || !is_mpis) {
                 let span = wait.time_ns..wait.time_ns + wait.duration_ns;
                 // The grid is too coarse to tell what went on during a short wait.
                 let idle_ns = if wait.duration_ns >= LONG_WAIT_NS {
