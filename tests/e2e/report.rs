@@ -194,7 +194,7 @@ fn each_view_filter_and_grouping_gives_the_figures_worked_out_by_hand() {
         (
             "top-down --group-by thread --limit 3",
             "parent function",
-            json!([[-1, "app (100)"], [0, "main"], [1, "solve"]]),
+            json!([[-1, "rank 0: app (100)"], [0, "main"], [1, "solve"]]),
         ),
         (
             "bottom-up --limit 4",
@@ -261,7 +261,7 @@ fn text_and_csv_show_the_same_figures() {
     assert_eq!(shown("--view top-down --limit 4"), include_str!("expected/top-down.txt"));
     assert_eq!(
         shown("--view hotspots --format csv --limit 1"),
-        "self_ns,self_percent,total_ns,total_percent,function,module\n400000000,57.14,400000000,57.14,step,app\n"
+        "self_ns,self_percent,total_ns,total_percent,effective_ns,spin_ns,overhead_ns,function,module\n400000000,57.14,400000000,57.14,400000000,0,0,step,app\n"
     );
     assert!(shown("--view waits --thread typo").ends_with("Nothing to show.\nNo thread matches \"typo\".\n"));
 }

@@ -17,7 +17,7 @@ fn an_mpi_job_on_two_nodes_is_one_run_with_an_outlying_node() {
     let scratch = Scratch::new();
     let finished = in_cluster(
         &scratch,
-        "OMPI_MCA_btl=self,tcp srun --mpi=pmix -N2 -n2 $PROFILER record -o out -- ./ranks 1.5",
+        "OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo srun --mpi=pmix -N2 -n2 $PROFILER record -o out -- ./ranks 1.5",
     );
     assert_eq!(finished.stderr.matches("run: profiler report out").count(), 1);
     check(&scratch, &finished);
