@@ -12,6 +12,7 @@
 static struct {
     struct fuse_in_header header;
     struct fuse_read_in read;
+    // cppcheck-suppress unusedStructMember ; room for what follows the header
     char rest[MIB];
 } request;
 

@@ -100,7 +100,7 @@ static void turn_right(uint32_t path, int depth);
 // A path's bits choose its functions. Only the paths with an even number of right turns are taken.
 INLINE void turn(uint32_t path, int depth) {
     if (depth == 0) path == UINT32_MAX ? burn(300 * MS) : nap(1000);
-    else (path & 1 ? turn_right : turn_left)((uint32_t)((int32_t)path >> 1), depth - 1);
+    else (path & 1 ? turn_right : turn_left)(path >> 1 | (path & 0x80000000), depth - 1);
     KEEP_FRAME();
 }
 

@@ -125,7 +125,7 @@ fn lint(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
     ebpf::clippy(sh)?;
     tools::packages(sh, &["cppcheck", "shellcheck"])?;
-    cmd!(sh, "cppcheck --quiet --enable=warning,style,performance,portability --inline-suppr --error-exitcode=1 tests/workloads").run()?;
+    cmd!(sh, "cppcheck --quiet -DLINT --force --enable=warning,style,performance,portability --inline-suppr --error-exitcode=1 tests/workloads").run()?;
     cmd!(sh, "shellcheck .ci/run xtask/guest-init.sh tests/workloads/slurm.sh").run()?;
     tools::packages(sh, &["golang-go", "gfortran"])?;
     let built = "tests/workloads/built";

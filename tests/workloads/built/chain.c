@@ -28,6 +28,7 @@ FRAME int compare(const void *a, const void *b) {
 FRAME void middle(int count) {
     int numbers[count];
     for (int i = 0; i < count; i++) numbers[i] = i * 7 % count;
+    // cppcheck-suppress uninitvar ; count is never 0
     qsort(numbers, count, sizeof *numbers, compare);
     sink += numbers[0];
 }
@@ -43,6 +44,7 @@ FRAME void *outer(void *unused) {
         middle(16 + sink % 2);
         LEAF(20000);
         raise(SIGUSR1);
+        // cppcheck-suppress unreachableCode ; the signal is handled
         clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
     } while (used.tv_sec * 1000 + used.tv_nsec / 1000000 < MS);
     return unused;

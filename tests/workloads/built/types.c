@@ -8,6 +8,9 @@
 #define HUNDRED_TYPES(n) TENS(TEN_TYPES, n)
 #define THOUSAND_TYPES(n) HUNDREDS(HUNDRED_TYPES, n)
 
+// A linter would take minutes to find that no member is used.
+#ifndef LINT
 THOUSANDS(THOUSAND_TYPES, _)
+#endif
 
 __attribute__((used)) static int unused(void) { return 0; }
