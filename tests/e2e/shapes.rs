@@ -148,7 +148,7 @@ fn record_served(user: u32, opens: u32) -> (Scratch, Recording) {
     let scratch = Scratch::new();
     let script = format!(
         r#"server=$($WORKLOADS/served $WORKLOADS/cpu {user} {opens}); trap 'kill $server' EXIT
-        $PROFILER record -o out -- sh -ec "setpriv --reuid {user} --regid {user} --clear-groups env mount/program busy 500; $WORKLOADS/processes work 300""#
+        $PROFILER record -o out -- sh -ec "/usr/bin/setpriv --reuid {user} --regid {user} --clear-groups env mount/program busy 500; $WORKLOADS/processes work 300""#
     );
     scratch.script("unshare --mount", &script).ok();
     let recording = Recording::finished(&scratch.path().join("out"));
