@@ -19,6 +19,7 @@ fn main() {
         "parallel.c",
         "shapes.c",
         "served.c",
+        "versions.c",
         "guarded.cpp",
         "inlined.cpp",
         "rusty.rs",

@@ -125,6 +125,8 @@ pub struct Config {
     /// See [`grid`](crate::grid).
     pub grid_shift: u32,
     pub cgroup_id: u64,
+    /// If not 0, every wait and wake-up is sent, and weighs its own length.
+    pub every_switch: u64,
     /// The [`State`](crate::state::State) that blocking in each system call suggests.
     pub call_reasons: [u8; CALLS],
     /// The [`argument`] by which each names a file.

@@ -79,6 +79,11 @@ fn switch_out(context: &BtfTracePointContext, task: Task, thread: &mut Thread, n
 }
 
 #[inline(always)]
+fn keeps_all() -> bool {
+    config!(every_switch) != 0
+}
+
+#[inline(always)]
 fn send_run(thread: &Thread, now_ns: u64) {
     let (start_ns, origin_ns, shift) = (thread.report.ledger.since_ns, origin_ns(), config!(grid_shift));
     if grid::snap(start_ns.wrapping_sub(origin_ns), shift)
@@ -108,8 +113,11 @@ fn switch_in(previous: Task, task: Task, thread: &mut Thread, now_ns: u64) {
     let absence = thread.report.ledger.absence(now_ns);
     thread.ticket.leave(absence.start_ns + absence.blocked_ns);
     // Drawn before the thresholds can move, so that the waker came to the same answer.
-    let blocked_weight_ns = thread.waits.dials[sampler::BLOCKED].take(absence.blocked_ns);
-    let runnable_weight_ns = thread.waits.dials[sampler::RUNNABLE].take(absence.runnable_ns);
+    let mut weigh = |dial: usize, duration_ns| {
+        if keeps_all() { duration_ns } else { thread.waits.dials[dial].take(duration_ns) }
+    };
+    let blocked_weight_ns = weigh(sampler::BLOCKED, absence.blocked_ns);
+    let runnable_weight_ns = weigh(sampler::RUNNABLE, absence.runnable_ns);
     if blocked_weight_ns | runnable_weight_ns != 0 {
         let released = thread.ticket.released.into();
         thread.wait =
@@ -164,7 +172,9 @@ fn sched_waking(context: BtfTracePointContext) {
     let charge_ns = wakee.ticket.wake(now_ns);
     let blocked_ns = now_ns.saturating_sub(wakee.report.ledger.since_ns);
     let mut blocked_weight_ns = wakee.waits.dials[sampler::BLOCKED].weigh(blocked_ns);
-    if blocked_weight_ns != 0 && wakee.repeating == magnitude(blocked_ns) {
+    if keeps_all() {
+        blocked_weight_ns = blocked_ns;
+    } else if blocked_weight_ns != 0 && wakee.repeating == magnitude(blocked_ns) {
         blocked_weight_ns = 0;
     }
     if charge_ns | blocked_weight_ns == 0 {
@@ -180,6 +190,9 @@ fn sched_waking(context: BtfTracePointContext) {
         sightings::send(kind::STRANGER, task, wakee.report.key, wakee.report.ledger.since_ns, now_ns);
     }
     let (thread, extent) = match &waker {
+        Some(waker) if keeps_all() && release_weight_ns == 0 && wakee.repeating != 0 => {
+            (waker.report.key, Extent::none(user_part::FOREIGN))
+        }
         Some(waker) => (waker.report.key, Extent::of(task)),
         None => (0, Extent::none(user_part::FOREIGN)),
     };

@@ -1,7 +1,7 @@
 //! A system-wide Linux profiler. Data flows one way, and a module imports only those before it:
 //!
 //! ```text
-//! probes ──▶ collect ──▶ stacks ──▶ store ──▶ analysis ──▶ report ──▶ tui ──▶ cli
+//! probes ──▶ collect ──▶ stacks ──▶ store ──▶ analysis ──▶ report ──▶ tui, export ──▶ cli
 //!               │           │         │          │
 //!             kernel      binary    ╰── model ───╯
 //! ```
@@ -15,6 +15,7 @@ pub mod analysis;
 pub mod binary;
 pub mod cli;
 mod collect;
+mod export;
 #[expect(unsafe_code, reason = "the one place that talks to the kernel")]
 mod kernel;
 pub mod model;

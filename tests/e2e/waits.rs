@@ -71,3 +71,24 @@ fn wait_stacks_pass_through_libc() {
         percent(whole.map(|wait| wait.weight_ns).sum(), waits.iter().map(|wait| wait.weight_ns).sum());
     assert_in("wait time with the whole chain, %", share, 99.0..=100.0);
 }
+
+#[test]
+fn with_switches_every_wait_has_a_row_and_a_waker() {
+    let (recording, _) =
+        record_with(&Scratch::new(), "--with switches", &format!("@waits stall {}", sized(5000, 300)));
+    let is_whole = recording.run.lost.values().all(|&lost| lost == 0);
+    assert!(recording.run.settings.every_switch && recording.waits.len() as i64 > sized(5000, 300));
+    assert!(recording.waits.iter().all(|wait| wait.weight_ns == wait.duration_ns));
+    for thread in &recording.threads {
+        let (rows, (exact_ns, _)) = (
+            recording.waits_of(thread, State::Runnable),
+            recording.tally(thread, |state| state == State::Runnable),
+        );
+        let sum_ns: i64 = rows.iter().map(|wait| wait.duration_ns).sum();
+        assert!(!is_whole || sum_ns == exact_ns, "{sum_ns} of {exact_ns}");
+    }
+    let reads =
+        Vec::from_iter(recording.waits.iter().filter(|wait| wait.reason.is_blocked() && !wait.is_open()));
+    let woken = reads.iter().filter(|wait| wait.waker != profiler::model::Waker::Unknown).count();
+    assert_in("waits with a waker, %", percent(woken as i64, reads.len() as i64), 95.0..=100.0);
+}

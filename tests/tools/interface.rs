@@ -129,6 +129,11 @@ fn live() {
 }
 
 fn main() {
-    huge(&Path::new(&std::env::args().nth(1).expect("a directory")).join("huge"));
-    live();
+    let directory = Path::new(&std::env::args().nth(1).expect("a directory")).join("huge");
+    if std::env::args().any(|argument| argument == "--result-only") {
+        example::write(&directory, HUGE);
+    } else {
+        huge(&directory);
+        live();
+    }
 }

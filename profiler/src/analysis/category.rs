@@ -41,7 +41,7 @@ impl Category {
         self <= Self::Spin
     }
 
-    pub(super) fn of_code(frame: &Frame) -> Self {
+    pub fn of_code(frame: &Frame) -> Self {
         match (frame.kernel, is_system(frame)) {
             (true, _) => Self::Kernel,
             (_, true) => Self::Library,

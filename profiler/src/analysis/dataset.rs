@@ -2,13 +2,16 @@
 
 use std::sync::{Mutex, OnceLock};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow};
 use rustc_hash::FxHashMap;
 
 use super::Filter;
 use super::library::full_name;
-use crate::model::{Frame, Stack, Text, Thread};
+use crate::model::{Frame, FrameId, Stack, StackId, Text, Thread};
 use crate::store::Stored;
+
+/// In a damaged table, a higher id than this is itself damage.
+const MAX_PATCHED_ID: usize = 1 << 23;
 
 pub struct Dataset {
     pub(super) stored: Stored,
@@ -29,16 +32,16 @@ impl Dataset {
         let names: FxHashMap<_, _> =
             threads.iter().map(|thread| (thread.process_id, thread.process.clone())).collect();
         threads.iter_mut().for_each(|thread| thread.process = names[&thread.process_id].clone());
-        let stacks: Vec<Stack> = stored.load(&["function", "module", "functions"])?;
-        let frames: Vec<Frame> = stored.load(&[])?;
+        let mut stacks: Vec<Stack> = stored.load(&["function", "module", "functions"])?;
+        let mut frames: Vec<Frame> = stored.load(&[])?;
         let in_order = frames.iter().enumerate().all(|(index, frame)| frame.frame_id.index() == index)
             && stacks.iter().enumerate().all(|(index, stack)| stack.stack_id.index() == index)
             && stacks.iter().flat_map(|stack| &stack.frame_ids).all(|id| id.index() < frames.len());
-        ensure!(
-            in_order,
-            "{} is damaged: parts of its stacks or frames are missing",
-            stored.directory.display()
-        );
+        if !in_order {
+            let shown = stored.directory.display();
+            stored.fault(anyhow!("{shown} is damaged: parts of its stacks or frames are missing"))?;
+            patch(&mut stacks, &mut frames);
+        }
         Ok(Self {
             stored,
             threads,
@@ -64,4 +67,32 @@ impl Dataset {
         };
         self.full_frames.get_or_init(|| self.frames.iter().map(renamed).collect())
     }
+}
+
+/// Puts a stand-in wherever a stack or a frame is missing.
+fn patch(stacks: &mut Vec<Stack>, frames: &mut Vec<Frame>) {
+    fn fill<T>(rows: &mut Vec<T>, id: fn(&T) -> usize, stand_in: impl Fn(i32) -> T) {
+        for row in std::mem::take(rows) {
+            if (rows.len()..MAX_PATCHED_ID).contains(&id(&row)) {
+                rows.extend((rows.len()..id(&row)).map(|id| stand_in(id as i32)).chain([row]));
+            }
+        }
+    }
+    let name = Text::from("[damaged]");
+    let frame = |id| Frame {
+        frame_id: FrameId(id),
+        function: name.clone(),
+        module: name.clone(),
+        ..Frame::default()
+    };
+    fill(frames, |frame| frame.frame_id.index(), frame);
+    let lost = FrameId(frames.len() as i32);
+    frames.push(frame(lost.0));
+    fill(
+        stacks,
+        |stack| stack.stack_id.index(),
+        |id| Stack { stack_id: StackId(id), frame_ids: vec![lost], ..Stack::default() },
+    );
+    let ids = stacks.iter_mut().flat_map(|stack| &mut stack.frame_ids);
+    ids.filter(|id| id.index() > lost.index()).for_each(|id| *id = lost);
 }

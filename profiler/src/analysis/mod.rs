@@ -6,9 +6,12 @@ mod category;
 mod concurrency;
 mod dataset;
 mod deadlocks;
+pub mod diff;
 mod efforts;
+mod events;
 mod files;
 mod filter;
+mod flame;
 mod grouping;
 mod heat;
 mod hotspots;
@@ -43,7 +46,9 @@ use anyhow::Result;
 
 pub use self::category::Category;
 pub use self::dataset::Dataset;
+pub use self::events::{Event, Events, each_result};
 pub use self::filter::Filter;
+pub use self::flame::{Branch, Flame};
 pub use self::grouping::GroupBy;
 use self::grouping::Grouping;
 pub use self::query::{Bands, Query, StackMode, Time, View, name_of};
@@ -69,6 +74,36 @@ pub enum Form {
     Tables,
     Summary(Box<Summary>),
     Why(Why),
+}
+
+/// What a reader must know about some results.
+#[derive(Default)]
+struct Notes {
+    caveats: Vec<String>,
+    /// The filters that have matched nothing in any of them.
+    unmatched: Option<Vec<String>>,
+}
+
+impl Notes {
+    fn add(&mut self, source: &Source) {
+        self.caveats.extend(source.caveats());
+        let here = source.filter.unmatched(source);
+        self.unmatched.get_or_insert_with(|| here.clone()).retain(|note| here.contains(note));
+    }
+
+    fn finish(self) -> Vec<String> {
+        let mut notes = self.caveats;
+        if let more @ 2.. = notes.len().saturating_sub(MAX_NOTES) {
+            // Gaps come first.
+            notes.sort_by_key(|note| !note.contains("incomplete"));
+            notes.splice(
+                MAX_NOTES..,
+                [format!("{more} more such notes. Report on one result to see its own.")],
+            );
+        }
+        notes.extend(self.unmatched.into_iter().flatten());
+        notes
+    }
 }
 
 trait Fold {
@@ -105,15 +140,13 @@ fn answer(each: Results, query: &Query, cancelled: &AtomicBool) -> Result<Analys
             return answer(each, &Query { filter, ..query.clone() }, cancelled);
         }
     }
-    let (mut results, mut notes, mut unmatched) = (Vec::new(), Vec::new(), None::<Vec<String>>);
+    let (mut results, mut notes) = (Vec::new(), Notes::default());
     let mut run = |fold: &mut dyn Fold| {
         (results, notes) = Default::default();
         each(&mut |dataset| {
             let source = Source::new(dataset, query, cancelled);
             fold.add(&source)?;
-            notes.extend(source.caveats());
-            let here = query.filter.unmatched(&source);
-            unmatched.get_or_insert_with(|| here.clone()).retain(|note| here.contains(note));
+            notes.add(&source);
             results.push(source.stored.clone());
             Ok(())
         })
@@ -154,12 +187,7 @@ fn answer(each: Results, query: &Query, cancelled: &AtomicBool) -> Result<Analys
         View::Why => folded(Why::default(), &mut run).map(|why| (why.page(), Form::Why(why)))?,
     };
     page.truncate(limit);
-    if let more @ 2.. = notes.len().saturating_sub(MAX_NOTES) {
-        // Gaps come first.
-        notes.sort_by_key(|note: &String| !note.contains("incomplete"));
-        notes.splice(MAX_NOTES.., [format!("{more} more such notes. Report on one result to see its own.")]);
-    }
-    notes.extend(unmatched.into_iter().flatten());
+    let mut notes = notes.finish();
     if query.filter.is_on_code() && matches!(query.view, View::Summary | View::Threads) {
         notes.push("Under --function or --module, thread times are estimates from samples.".to_owned());
     }

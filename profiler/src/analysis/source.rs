@@ -107,11 +107,12 @@ impl<'a> Source<'a> {
 
     /// A table's rows in batches, with no filter. The columns in `skip` may keep their defaults.
     pub fn scan<T: InPart>(&self, skip: &[&str], mut visit: impl FnMut(&[T])) -> Result<()> {
-        self.stored.scan(skip, |rows| {
-            ensure!(!self.cancelled.load(Ordering::Relaxed), "the answer is no longer wanted");
-            visit(&rows);
-            Ok(())
-        })
+        self.stored.scan(skip, |rows| self.is_wanted().map(|()| visit(&rows)))
+    }
+
+    fn is_wanted(&self) -> Result<()> {
+        ensure!(!self.cancelled.load(Ordering::Relaxed), "the answer is no longer wanted");
+        Ok(())
     }
 
     /// The frames as filters see them, whichever names are shown.
@@ -250,19 +251,37 @@ impl<'a> Source<'a> {
         let mut known = self.dataset.cpu_by_stack.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
         let sums = match &*known {
             Some((filter, sums)) if *filter == key => sums,
-            _ => {
-                let mut sums = vec![0; self.stacks.len()];
-                self.all_samples(|sample| {
-                    if self.window.contains(&sample.time_ns) && self.thread(sample.thread_id).is_some() {
-                        sums[sample.stack_id.index()] += sample.weight_ns;
-                    }
-                })?;
-                &known.insert((key, sums)).1
-            }
+            _ => &known.insert((key, self.sum_by_stack()?)).1,
         };
         let kept =
             sums.iter().enumerate().filter(|&(index, &time_ns)| time_ns > 0 && self.kept_stacks[index]);
         Ok(kept.map(|(index, &time_ns)| (StackId(index as i32), time_ns)).collect())
+    }
+
+    /// Reads only the columns that the filter needs.
+    fn sum_by_stack(&self) -> Result<Vec<i64>> {
+        let any_time = self.window == (0..i64::MAX);
+        let any_thread = self.stored.run.complete && self.places.values().all(|&(_, kept)| kept);
+        let unneeded = [any_time.then_some("time_ns"), any_thread.then_some("thread_id")];
+        let skip = Vec::from_iter(unneeded.into_iter().flatten().chain([
+            "cpu",
+            "lock_kind",
+            "lock_id",
+            "contended",
+        ]));
+        let shares = self.stored.sums(&skip, &vec![0; self.stacks.len()], |sums, samples: &[Sample]| {
+            self.is_wanted()?;
+            for sample in samples {
+                if (any_time || self.window.contains(&sample.time_ns))
+                    && (any_thread || self.thread(sample.thread_id).is_some())
+                    && let Some(sum) = sums.get_mut(sample.stack_id.index())
+                {
+                    *sum += sample.weight_ns;
+                }
+            }
+            Ok(())
+        })?;
+        Ok((0..self.stacks.len()).map(|index| shares.iter().map(|sums| sums[index]).sum()).collect())
     }
 
     /// With no filter.
@@ -315,7 +334,8 @@ impl<'a> Source<'a> {
     /// The gaps that the result itself admits to.
     pub fn caveats(&self) -> Vec<String> {
         let (run, name) = (&self.stored.run, self.stored.directory.display());
-        let mut notes = Vec::new();
+        let faults = self.stored.faults().into_iter();
+        let mut notes = Vec::from_iter(faults.map(|fault| format!("The figures are incomplete: {fault}.")));
         if !run.complete {
             notes.push(format!("{name} is incomplete: its recording was killed, or is still running."));
         }

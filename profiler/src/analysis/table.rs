@@ -15,6 +15,8 @@ pub enum Cell {
     Count(i64),
     Duration(i64),
     Bytes(i64),
+    /// The difference of two durations.
+    Change(i64),
     /// A part, and the whole.
     Share(i64, i64),
     /// A quotient. With nothing to divide by, it is unbounded.
@@ -48,11 +50,17 @@ pub struct Step {
 impl Cell {
     pub fn as_integer(&self) -> Option<i64> {
         match *self {
-            Self::Number(value) | Self::Count(value) | Self::Duration(value) | Self::Bytes(value) => {
-                Some(value)
-            }
+            Self::Number(value)
+            | Self::Count(value)
+            | Self::Duration(value)
+            | Self::Bytes(value)
+            | Self::Change(value) => Some(value),
             _ => None,
         }
+    }
+
+    pub fn as_text(&self) -> Text {
+        if let Self::Text(text) = self { text.clone() } else { Text::default() }
     }
 
     pub(super) fn top_stacks(stacks: &Tally<Vec<Text>>) -> Self {
@@ -134,6 +142,11 @@ impl Table {
 
     pub fn cell<'a>(&self, row: &'a [Cell], key: &str) -> Option<&'a Cell> {
         row.get(self.column(key)?)
+    }
+
+    /// A row's number under a key, or 0.
+    pub fn integer(&self, row: &[Cell], key: &str) -> i64 {
+        self.cell(row, key).and_then(Cell::as_integer).unwrap_or(0)
     }
 
     /// A row's text under a key, unless it is empty.

@@ -14,6 +14,11 @@ pub fn duration(ns: i64) -> String {
     }
 }
 
+/// A duration with its sign.
+pub fn change(ns: i64) -> String {
+    format!("{}{}", ["-", "", "+"][(ns.signum() + 1) as usize], duration(ns.abs()))
+}
+
 /// In powers of 1,024, to three significant digits or more.
 pub fn bytes(amount: i64) -> String {
     let power = (amount.max(1).ilog2() / 10).min(4);

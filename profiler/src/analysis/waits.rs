@@ -58,8 +58,7 @@ impl Waits {
 
     fn add_open(&mut self, source: &Source, wait: &Wait, thread: &Thread) {
         let spot = Site::of(source, wait.stack_id).map(|site| Spot::of(site.innermost)).unwrap_or_default();
-        let (category, object) =
-            (Category::of_wait(wait), if wait.file.is_empty() { &wait.object } else { &wait.file });
+        let (category, object) = (Category::of_wait(wait), wait.subject());
         let reason =
             if wait.lock_kind.name().is_empty() { wait.reason.name() } else { wait.lock_kind.name() };
         let names =

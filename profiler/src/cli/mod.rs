@@ -1,7 +1,10 @@
 //! The command line: a thin file for each command.
 
 mod control;
+mod diff;
 mod doctor;
+mod export;
+mod output;
 mod record;
 mod report;
 mod resolve;
@@ -33,6 +36,10 @@ enum Command {
     View(view::Arguments),
     /// Show one view of a result
     Report(report::Arguments),
+    /// What changed between two results?
+    Diff(diff::Arguments),
+    /// Write a result as one table, a web page, a flame graph, or for another profiler
+    Export(export::Arguments),
     /// What is this process waiting for right now, and who holds it?
     Why(why::Arguments),
     /// Pause, resume, mark or stop a running recording
@@ -58,6 +65,8 @@ pub fn main() -> ExitCode {
             Command::Top(arguments) => top::run(arguments),
             Command::View(arguments) => view::run(arguments),
             Command::Report(arguments) => report::run(arguments),
+            Command::Diff(arguments) => diff::run(arguments),
+            Command::Export(arguments) => export::run(arguments),
             Command::Why(arguments) => why::run(arguments),
             Command::Resolve(arguments) => resolve::run(arguments),
             Command::Doctor => doctor::run(),

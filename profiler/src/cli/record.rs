@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::{Args, value_parser};
+use clap::{Args, ValueEnum, value_parser};
 
 use super::shared::TargetArguments;
 use super::values;
@@ -15,6 +15,12 @@ use crate::binary::catalogue::Catalogue;
 use crate::record::launcher::{self, Options, Outcome, Terms};
 use crate::report::{self, Format, Screen, printable, shell_path};
 use crate::store::{Stored, job};
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Extra {
+    /// Every context switch and wake-up, rather than a sample of the short waits
+    Switches,
+}
 
 #[derive(Args)]
 #[command(mut_group("target", |group| group.required(true)))]
@@ -33,6 +39,9 @@ pub struct Arguments {
     /// CPU samples a second [default: about 940, easing to 190 after ten seconds]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = value_parser!(u32).range(1..))]
     frequency: Option<u32>,
+    /// Record more, at a cost
+    #[arg(long, value_enum, value_name = "WHAT", value_delimiter = ',', ignore_case = true)]
+    with: Vec<Extra>,
     /// Start paused, and resume after this time
     #[arg(long, value_name = "TIME", value_parser = values::duration)]
     delay: Option<Duration>,
@@ -70,7 +79,17 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         |directory: &PathBuf| anyhow::Ok(std::path::absolute(directory)?.to_string_lossy().into_owned());
     let source_directories = source_dir.iter().map(whole).collect::<Result<_>>()?;
     let (frequency_hz, is_paused, max_bytes) = (arguments.frequency, arguments.paused, arguments.max_size);
-    let terms = Terms { frequency_hz, duration, delay, is_paused, max_bytes, source_directories, verbose };
+    let every_switch = arguments.with.contains(&Extra::Switches);
+    let terms = Terms {
+        frequency_hz,
+        duration,
+        delay,
+        is_paused,
+        every_switch,
+        max_bytes,
+        source_directories,
+        verbose,
+    };
     let options = Options {
         output,
         terms,

@@ -1,17 +1,15 @@
 //! `profiler report`.
 
-use std::fs::File;
-use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
 
 use super::shared::{FilterArguments, ReadingArguments, open_results};
-use super::values;
+use super::{output, values};
 use crate::analysis::{self, GroupBy, Query, Time, View};
-use crate::report::{self, Format, Screen, printable};
+use crate::report::{self, Format};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -33,7 +31,7 @@ pub struct Arguments {
     /// What a row is; several can be joined by commas
     #[arg(long, value_enum, value_name = "KEY", value_delimiter = ',', ignore_case = true)]
     group_by: Vec<GroupBy>,
-    /// The most rows to show, or 0 for all [default: a screenful of text; all in CSV and JSON]
+    /// The most rows to show, or 0 for all [default: a screenful of text; all in the other formats]
     #[arg(long, value_name = "ROWS")]
     limit: Option<usize>,
     /// Which time a tree divides
@@ -91,18 +89,12 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let query =
         Query { view, group_by, limit, time, no_idle, steps, ..reading.query(filter.parse(&results)?)? };
     let analysis = analysis::analyse(results, &query)?;
-    let create =
-        |path: &PathBuf| File::create(path).with_context(|| format!("cannot write {}", path.display()));
-    let (screen, out): (_, Box<dyn Write>) = match output.as_ref().map(create).transpose()? {
-        Some(file) => (Screen::of(&file), Box::new(file)),
-        None => (Screen::of(&io::stdout()), Box::new(io::stdout().lock())),
-    };
+    let (screen, mut out) = output::open(output.as_deref(), format == Format::Parquet)?;
     match delimiter {
-        Some(delimiter) => report::csv::write(&analysis.page.table, delimiter, &mut BufWriter::new(out)),
-        None => report::write(&analysis, format, screen, &mut BufWriter::new(out)),
+        Some(delimiter) => report::csv::write(&analysis.page.table, delimiter, &mut out),
+        None => report::write(&analysis, format, screen, &mut out),
     }?;
-    if format == Format::Csv {
-        analysis.notes.iter().try_for_each(|note| writeln!(io::stderr(), "{}", printable(note)))?;
-    }
+    let has_notes = matches!(format, Format::Text | Format::Json);
+    output::finish(&analysis.results, if has_notes { &[] } else { &analysis.notes })?;
     Ok(ExitCode::SUCCESS)
 }

@@ -102,7 +102,7 @@ impl ReadingArguments {
     }
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Filters (repeat one to allow several values)")]
 pub struct FilterArguments {
     /// Only from this time after the start, such as 1.5s, or from a mark

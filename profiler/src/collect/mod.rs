@@ -60,11 +60,17 @@ pub struct Collection {
 }
 
 impl Collection {
-    pub fn start(target: &Target, frequency_hz: Option<u32>, is_paused: bool) -> Result<(Self, Stream)> {
+    pub fn start(
+        target: &Target,
+        frequency_hz: Option<u32>,
+        is_paused: bool,
+        every_switch: bool,
+    ) -> Result<(Self, Stream)> {
         let cpus = cpus::online()?;
         let pace = Pace::new(frequency_hz, cpus.len());
-        let mut probes = Probes::load(target, cpus.len())?;
-        let settings = pace.settings(probes.wait_hook.as_deref().unwrap_or_default());
+        let mut probes = Probes::load(target, cpus.len(), every_switch)?;
+        let settings =
+            Settings { every_switch, ..pace.settings(probes.wait_hook.as_deref().unwrap_or_default()) };
         let (sender, batches) = mpsc::channel();
         let moved = Arc::new(Notify::new());
         let drain = Drain::start(probes.take_outputs()?, pace, &cpus, sender, moved.clone())?;

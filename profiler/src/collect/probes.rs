@@ -60,7 +60,7 @@ pub struct Probes {
 
 impl Probes {
     /// Loads and attaches everything but the timers. Nothing is recorded until the gate opens.
-    pub fn load(target: &Target, cpus: usize) -> Result<Self> {
+    pub fn load(target: &Target, cpus: usize, every_switch: bool) -> Result<Self> {
         support::privilege().and_then(|()| support::own_proc()).and_then(|()| support::no_lockdown())?;
         // It parses the kernel's BTF for itself, and does not share it.
         let loader = thread::spawn(EbpfLoader::new);
@@ -68,11 +68,12 @@ impl Probes {
         let btf = Btf::parse(&btf_data)?;
         support::new_enough(&btf)?;
         let types = aya::Btf::parse(&btf_data, aya::Endianness::default())?;
-        let (stack_bytes, other_bytes) = ring_bytes(cpus);
+        let (stack_bytes, other_bytes) = ring_bytes(if every_switch { usize::from(u16::MAX) } else { cpus });
         let mut config = Config {
             layout: Layout::resolve(|path| btf.bit_offset(path))?,
             pid_namespace: proc::pid_namespace()?,
             grid_shift: grid::shift_for(cpus),
+            every_switch: every_switch.into(),
             call_reasons: calls::reasons(),
             call_files: calls::files(),
             ..bytemuck::Zeroable::zeroed()

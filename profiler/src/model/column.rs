@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, Int32Array, Int64Array, ListArray, StringArray, StringBuilder,
+    Array, ArrayRef, AsArray, BooleanArray, Float64Array, Int32Array, Int64Array, ListArray, StringArray,
+    StringBuilder,
 };
 use arrow::buffer::OffsetBuffer;
-use arrow::datatypes::{DataType, Field, FieldRef, Int32Type, Int64Type};
+use arrow::datatypes::{DataType, Field, FieldRef, Float64Type, Int32Type, Int64Type};
 
 use super::{Access, Construct, Effort, Ending, FileKind, LockKind, Operation, Runtime, State, Waker};
 
@@ -19,7 +20,7 @@ pub trait Column: Sized + 'static {
     fn decode(array: &dyn Array) -> Option<impl Iterator<Item = Self>>;
 }
 
-macro_rules! integer {
+macro_rules! number {
     ($rust:ty, $arrow:ident, $array:ident, $primitive:ident, $unwrap:expr, $wrap:expr) => {
         impl Column for $rust {
             fn data_type() -> DataType {
@@ -37,8 +38,9 @@ macro_rules! integer {
     };
 }
 
-integer!(i32, Int32, Int32Array, Int32Type, i32::from, i32::from);
-integer!(i64, Int64, Int64Array, Int64Type, i64::from, i64::from);
+number!(i32, Int32, Int32Array, Int32Type, i32::from, i32::from);
+number!(i64, Int64, Int64Array, Int64Type, i64::from, i64::from);
+number!(f64, Float64, Float64Array, Float64Type, f64::from, f64::from);
 
 macro_rules! ids {
     ($($name:ident),*) => {$(
@@ -61,7 +63,7 @@ macro_rules! ids {
             }
         }
 
-        integer!($name, Int32, Int32Array, Int32Type, |id| id.0, Self);
+        number!($name, Int32, Int32Array, Int32Type, |id| id.0, Self);
     )*};
 }
 

@@ -12,10 +12,12 @@ mod retime;
 mod run;
 mod table;
 mod tables;
+mod tidy;
 
 pub use profiler_common::state::State;
 
 pub use self::code::*;
+pub(crate) use self::column::Column as Storable;
 pub use self::column::{FrameId, LockId, ProcessId, StackId, Text, ThreadId};
 pub use self::effort::{Construct, Effort};
 pub use self::locks::*;
@@ -24,3 +26,4 @@ pub use self::part::*;
 pub use self::run::{Cost, FORMAT, Loss, Mark, Pause, Run, Settings, Target};
 pub use self::table::{ColumnInfo, RECORDING, Row};
 pub use self::tables::*;
+pub use self::tidy::Tidy;

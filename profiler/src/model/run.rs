@@ -100,6 +100,8 @@ pub struct Settings {
     pub eased_frequency_hz: u32,
     /// The hook that took the stacks of waits.
     pub wait_hook: String,
+    /// Whether every wait was kept, rather than a sample of the short ones.
+    pub every_switch: bool,
     /// Where the user said that the sources are.
     pub source_directories: Vec<String>,
 }

@@ -216,7 +216,7 @@ vocabulary! {
     Ending {
         Missed = "missed", "The stack could not be taken.";
         FirstFrame = "first-frame", "Complete: it reaches the thread's first frame.";
-        KernelOnly = "kernel-only", "Complete: a kernel thread, or the kernel's part of a wake-up by an interrupt or from outside the target.";
+        KernelOnly = "kernel-only", "Complete: a kernel thread, or the kernel's part of a wake-up by an interrupt, from outside the target, or in a storm of switches.";
         Exec = "exec", "Complete: the thread was between two programs.";
         Exit = "exit", "Complete: the thread was exiting.";
         Coroutine = "coroutine", "Complete: it reaches the base of a stack that the program made for itself. What switched to it is not known.";
@@ -270,6 +270,11 @@ impl Stack {
 }
 
 impl Wait {
+    /// Its file, or else its lock or descriptor.
+    pub fn subject(&self) -> &Text {
+        if self.file.is_empty() { &self.object } else { &self.file }
+    }
+
     /// Whether its file is served by a process or another machine, rather than by a disk of this one.
     pub fn is_on_remote_file(&self) -> bool {
         ["fuse", "nfs", "lustre", "cifs", "smb", "ceph", "gpfs", "beegfs", "9p", "virtiofs"]

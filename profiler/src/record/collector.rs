@@ -79,8 +79,12 @@ async fn record(plan: Plan, launchers: &mut Launchers) -> Result<()> {
     };
     let is_live = matches!(destination, Destination::Window { .. });
     let mut signals = Signals::new()?;
-    let (mut collection, stream) =
-        Collection::start(&plan.target, terms.frequency_hz, terms.is_paused || terms.delay.is_some())?;
+    let (mut collection, stream) = Collection::start(
+        &plan.target,
+        terms.frequency_hz,
+        terms.is_paused || terms.delay.is_some(),
+        terms.every_switch,
+    )?;
     let after = |duration: Option<Duration>| {
         Instant::now().checked_add(duration?.saturating_add(terms.delay.unwrap_or_default()))
     };

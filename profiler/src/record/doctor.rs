@@ -48,7 +48,7 @@ pub fn examine() -> Vec<Check> {
 /// Records nothing but this process, for an instant.
 fn try_probes() -> Result<Vec<Check>> {
     let (collection, _batches) =
-        Collection::start(&Target::Processes { pids: vec![std::process::id()] }, None, false)?;
+        Collection::start(&Target::Processes { pids: vec![std::process::id()] }, None, false, false)?;
     let (settings, mut unavailable) = (&collection.settings, collection.unavailable());
     let sampling =
         format!("{} on {} CPUs, at {} Hz", settings.event, collection.cpus.len(), settings.frequency_hz);

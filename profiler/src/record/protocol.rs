@@ -29,6 +29,7 @@ pub struct Terms {
     pub duration: Option<Duration>,
     pub delay: Option<Duration>,
     pub is_paused: bool,
+    pub every_switch: bool,
     pub max_bytes: Option<u64>,
     pub source_directories: Vec<String>,
     pub verbose: bool,

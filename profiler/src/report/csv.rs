@@ -7,28 +7,34 @@ use crate::analysis::{Cell, Table, units};
 
 pub fn write(table: &Table, delimiter: u8, out: &mut impl Write) -> io::Result<()> {
     let mut writer = csv::WriterBuilder::new().delimiter(delimiter).from_writer(out);
-    let unwrap = |error: csv::Error| match error.into_kind() {
-        csv::ErrorKind::Io(error) => error,
-        other => io::Error::other(format!("{other:?}")),
-    };
     writer
         .write_record(table.columns.iter().map(|column| &column.key).filter(|key| !key.is_empty()))
-        .map_err(unwrap)?;
+        .map_err(cause)?;
     table
         .rows
         .iter()
         .try_for_each(|row| writer.write_record(table.keyed(row).map(|(_, cell)| field(cell))))
-        .map_err(unwrap)?;
+        .map_err(cause)?;
     writer.flush()
+}
+
+/// Keeps a closed pipe recognisable.
+pub fn cause(error: csv::Error) -> io::Error {
+    match error.into_kind() {
+        csv::ErrorKind::Io(error) => error,
+        other => io::Error::other(format!("{other:?}")),
+    }
 }
 
 fn field(cell: &Cell) -> String {
     match cell {
         Cell::Text(text) => inert(text),
         Cell::Stack(functions) => inert(&functions.join(" < ")),
-        Cell::Number(number) | Cell::Count(number) | Cell::Duration(number) | Cell::Bytes(number) => {
-            number.to_string()
-        }
+        Cell::Number(number)
+        | Cell::Count(number)
+        | Cell::Duration(number)
+        | Cell::Bytes(number)
+        | Cell::Change(number) => number.to_string(),
         Cell::Stacks(stacks) => {
             stacks.first().map(|(_, functions)| inert(&functions.join(" < "))).unwrap_or_default()
         }
@@ -52,7 +58,7 @@ fn spaced(words: impl IntoIterator<Item: ToString>) -> String {
 }
 
 /// A leading apostrophe keeps a spreadsheet from taking text for a formula.
-fn inert(text: &str) -> String {
+pub fn inert(text: &str) -> String {
     let apostrophe = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
     format!("{apostrophe}{}", escape(text, &['\n']))
 }

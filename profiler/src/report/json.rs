@@ -8,12 +8,11 @@ use serde_json::json;
 use crate::analysis::{Analysis, Cell, units};
 
 pub fn write(analysis: &Analysis, out: &mut impl Write) -> io::Result<()> {
-    let runs = || analysis.results.iter().map(|result| &result.run);
     let page = &analysis.page;
     let mut head = json!({
         "view": analysis.view,
         "results": analysis.results.iter().map(|result| result.directory.to_string_lossy()).collect::<Vec<_>>(),
-        "complete": runs().all(|run| run.complete),
+        "complete": analysis.results.iter().all(|result| result.run.complete && result.faults().is_empty()),
         "duration_ns": analysis.results.iter().map(|result| result.whole_ns()).max(),
         "notes": analysis.notes,
         "omitted": page.table.omitted,
@@ -46,9 +45,11 @@ impl Serialize for Value<'_> {
         match self.0 {
             Cell::Text(text) => text.serialize(serializer),
             Cell::Stack(functions) => functions.serialize(serializer),
-            Cell::Number(number) | Cell::Count(number) | Cell::Duration(number) | Cell::Bytes(number) => {
-                number.serialize(serializer)
-            }
+            Cell::Number(number)
+            | Cell::Count(number)
+            | Cell::Duration(number)
+            | Cell::Bytes(number)
+            | Cell::Change(number) => number.serialize(serializer),
             Cell::Share(part, whole) | Cell::Bar(part, whole) => {
                 two_decimals(units::percent(*part, *whole)).serialize(serializer)
             }

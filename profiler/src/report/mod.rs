@@ -1,7 +1,8 @@
-//! Draws an analysis as text, CSV or JSON.
+//! Draws an analysis as text, CSV, JSON or Parquet.
 
 pub mod csv;
 mod json;
+pub mod parquet;
 pub mod pictures;
 mod summary;
 pub mod text;
@@ -21,6 +22,7 @@ pub enum Format {
     Text,
     Csv,
     Json,
+    Parquet,
 }
 
 pub fn write(analysis: &Analysis, format: Format, screen: Screen, out: &mut impl Write) -> io::Result<()> {
@@ -30,6 +32,7 @@ pub fn write(analysis: &Analysis, format: Format, screen: Screen, out: &mut impl
         (Format::Text, Form::Why(why)) => why::write(analysis, why, screen, out),
         (Format::Csv, _) => csv::write(&analysis.page.table, b',', out),
         (Format::Json, _) => json::write(analysis, out),
+        (Format::Parquet, _) => parquet::write(&analysis.page.table, out),
     }?;
     out.flush()
 }

@@ -201,6 +201,7 @@ pub fn draw(cell: &Cell) -> String {
         Cell::Count(count) => units::thousands(*count as u64),
         Cell::Bytes(amount) => units::bytes(*amount),
         Cell::Duration(ns) => units::duration(*ns),
+        Cell::Change(ns) => units::change(*ns),
         Cell::Share(part, whole) => format!("{:.1}", units::percent(*part, *whole)),
     }
 }

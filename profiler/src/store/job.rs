@@ -62,9 +62,9 @@ pub fn open_all(paths: &[PathBuf]) -> Result<Vec<Stored>> {
     let mut all = Vec::new();
     for path in paths {
         let mut results: Vec<Stored> =
-            nodes(path).iter().map(|node| Stored::open(node)).collect::<Result<_>>()?;
+            nodes(path).iter().map(|node| Stored::salvage(node)).collect::<Result<_>>()?;
         if results.is_empty() {
-            all.push(Stored::open(path)?);
+            all.push(Stored::salvage(path)?);
             continue;
         }
         ensure!(
@@ -73,16 +73,18 @@ pub fn open_all(paths: &[PathBuf]) -> Result<Vec<Stored>> {
             path.display(),
             results[0].directory.display()
         );
-        let first_ns = results.iter().map(|result| result.run.zero_unix_ns()).min().unwrap_or(0);
+        // A result that has lost its start is taken to begin with the first.
+        let starts = results.iter().map(|result| result.run.zero_unix_ns());
+        let first_ns = starts.filter(|&start_ns| start_ns > 0).min().unwrap_or(0);
         let end_ns = results
             .iter()
-            .map(|result| result.run.zero_unix_ns() + result.run.duration_ns)
+            .map(|result| result.run.zero_unix_ns().max(first_ns) + result.run.duration_ns)
             .max()
             .unwrap_or(0);
         for result in &mut results {
             result.job = Some(Job {
                 directory: path.clone(),
-                offset_ns: result.run.zero_unix_ns() - first_ns,
+                offset_ns: (result.run.zero_unix_ns() - first_ns).max(0),
                 duration_ns: end_ns - first_ns,
             });
         }

@@ -144,7 +144,28 @@ pub fn join(file: &mut BufWriter<File>, sources: &[PathBuf]) -> Result<()> {
 
 /// A file's rows, in batches. The columns in `skip` are not read, and keep their defaults.
 pub fn decode<T: Row>(file: File, skip: &[&str]) -> Result<impl Iterator<Item = Result<Vec<T>>> + use<T>> {
+    decode_share(file, skip, Share::ALL)
+}
+
+/// One of several readers, which take row groups in turn.
+#[derive(Clone, Copy)]
+pub struct Share {
+    pub turn: usize,
+    pub of: usize,
+}
+
+impl Share {
+    pub const ALL: Self = Self { turn: 0, of: 1 };
+}
+
+pub fn decode_share<T: Row>(
+    file: File,
+    skip: &[&str],
+    share: Share,
+) -> Result<impl Iterator<Item = Result<Vec<T>>> + use<T>> {
     let builder = ParquetRecordBatchReaderBuilder::try_new(file)?;
+    let groups = (share.turn..builder.metadata().num_row_groups()).step_by(share.of).collect();
+    let builder = builder.with_row_groups(groups);
     let fields = builder.schema().fields().iter().enumerate();
     let wanted =
         fields.filter(|(_, field)| field.name() != RECORDING && !skip.contains(&field.name().as_str()));

@@ -52,6 +52,7 @@ impl Window {
             run,
             from_ns: self.from_ns,
             job: None,
+            faults: None,
             in_memory: Some(parts),
         }
     }

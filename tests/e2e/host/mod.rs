@@ -3,6 +3,9 @@
 mod changes;
 mod control;
 mod debug_files;
+mod diff;
+mod exports;
+mod formats;
 mod mpi;
 mod openmp;
 mod resolve;
@@ -25,6 +28,15 @@ fn build_and(scratch: &Scratch, prefix: &str, script: &str) -> Finished {
     let finished = scratch.script(prefix, &format!("{start}\n{script}")).ok();
     println!("{}", finished.stderr);
     finished
+}
+
+fn tool(name: &str) -> String {
+    std::env::var(format!("PROFILER_TEST_{name}"))
+        .expect("run this with `cargo xtask e2e`, which installs the readers")
+}
+
+fn python() -> String {
+    tool("PYTHON")
 }
 
 fn result(scratch: &Scratch) -> Recording {
@@ -74,8 +86,7 @@ fn without_root_only_the_collector_goes_through_sudo() {
 
 #[test]
 fn a_result_opens_elsewhere_in_pandas_polars_and_duckdb() {
-    let python = std::env::var("PROFILER_TEST_PYTHON")
-        .expect("run this with `cargo xtask e2e`, which installs the readers");
+    let python = python();
     let scratch = Scratch::new();
     let script = "cp $WORKLOADS/waits program; date +began=%s%N; $PROFILER record -o out -- ./program stall 30000; date +ended=%s%N
         rm program; mv out moved";

@@ -4,6 +4,7 @@ mod block;
 mod commands;
 mod nodes;
 mod programs;
+mod readers;
 mod switch;
 
 use std::path::{Path, PathBuf};
@@ -31,6 +32,8 @@ pub enum Benchmark {
     Programs,
     /// Reports on a job of up to 256 nodes
     Nodes,
+    /// Hotspots beside DuckDB, and each export, on ten million samples
+    Readers,
     /// Time added to a block request
     Block,
     /// Recording `true`
@@ -89,6 +92,7 @@ pub fn run(sh: &Shell, chosen: &[Benchmark], rounds: usize) -> Result<()> {
             Benchmark::Compile => commands::compile(&bench),
             Benchmark::Programs => programs::run(&bench),
             Benchmark::Nodes => nodes::run(&bench),
+            Benchmark::Readers => readers::run(&bench),
             Benchmark::Block => block::run(&bench),
             Benchmark::Start => commands::start(&bench),
             Benchmark::Interface => {
