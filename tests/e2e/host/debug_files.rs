@@ -53,7 +53,18 @@ fn every_scheme_gives_names_and_lines_and_no_server_is_asked() {
     );
     for name in ["stale", "stale_crc"] {
         let row = row(&quality["rows"], "module", name);
-        assert!(row["why"] == "debug file of another build" && row["unnamed_percent"] == 100.0, "{row}");
+        assert!(row["why"] == "debug file of another build", "{row}");
+        // Stubs are named by what they import, with no debug file.
+        let is_made_up = |function: &str| {
+            function.starts_with(&format!("{name}+0x"))
+                || function.ends_with("@plt")
+                || [&format!("[{name}]"), "_start"].contains(&function)
+        };
+        let mut frames = recording.frames.iter().filter(|frame| &*frame.module == name);
+        assert!(
+            frames.all(|frame| is_made_up(&frame.function)) && row["unnamed_percent"].as_f64() > Some(90.0),
+            "{row}"
+        );
     }
     server.set_nonblocking(true).unwrap();
     assert!(server.accept().is_err());

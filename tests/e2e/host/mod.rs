@@ -128,7 +128,8 @@ fn sysbench_threads_sleeps_on_two_heap_mutexes() {
     assert!(
         lock["kind"] == "mutex"
             && lock["instances"] == 2
-            && number(&lock["spin_ns"]) * 2 < number(&lock["wait_ns"]),
+            // Two locks keep two of its four threads off the CPUs. What their wake-ups burn depends on the hypervisor.
+            && number(&lock["wait_ns"]) - number(&lock["spin_ns"]) > 1000 * MS,
         "{lock}"
     );
 }

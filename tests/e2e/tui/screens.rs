@@ -107,8 +107,12 @@ fn shake(shape: Shape, seed: u64) -> String {
         }
     }
     terminal.resize(LARGE);
-    if terminal.send("\x7f\x7fF1").settle().text().contains("complete. Shares") {
-        terminal.press("]");
+    terminal.send("\x7f\x7fF1").settle();
+    // It may have been left on the other page, or with one pane widened.
+    for key in ["z", "]", "z"] {
+        if !["Thread time", "─ Processes"].iter().all(|part| terminal.text().contains(part)) {
+            terminal.press(key);
+        }
     }
     terminal.shows(&["1 Summary", "Thread time"]);
     let screen = terminal.text();
