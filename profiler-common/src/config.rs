@@ -38,10 +38,14 @@ layout! {
     task_thread_pid = "task_struct.thread_pid",
     task_voluntary_switches = "task_struct.nvcsw",
     task_involuntary_switches = "task_struct.nivcsw",
-    task_thread_pointer = "task_struct.thread.fsbase",
+    task_thread_pointer = "task_struct.thread.fsbase|task_struct.thread.uw.tp_value",
     task_cgroups = "task_struct.cgroups",
     task_files = "task_struct.files",
     mm_start_stack = "mm_struct.start_stack",
+    mm_break = "mm_struct.brk",
+    area_start = "vm_area_struct.vm_start",
+    area_end = "vm_area_struct.vm_end",
+    area_file = "vm_area_struct.vm_file",
     mm_lock = "mm_struct.mmap_lock",
     files_table = "files_struct.fdt",
     table_files = "fdtable.fd",
@@ -127,6 +131,12 @@ pub struct Config {
     pub cgroup_id: u64,
     /// If not 0, every wait and wake-up is sent, and weighs its own length.
     pub every_switch: u64,
+    /// How many counters there are.
+    pub counters: u32,
+    /// Nonzero if the kernel has `bpf_find_vma`.
+    pub finds_mappings: u32,
+    /// See [`Faults::take`](crate::faults::Faults::take).
+    pub fault_parts: u64,
     /// The [`State`](crate::state::State) that blocking in each system call suggests.
     pub call_reasons: [u8; CALLS],
     /// The [`argument`] by which each names a file.

@@ -4,8 +4,12 @@
 #![cfg_attr(not(test), no_std)]
 #![forbid(unsafe_code)]
 
+#[cfg_attr(any(target_arch = "aarch64", bpf_target_arch = "aarch64"), path = "aarch64/registers.rs")]
+#[cfg_attr(any(target_arch = "x86_64", bpf_target_arch = "x86_64"), path = "x86_64/registers.rs")]
+pub mod arch;
 pub mod block;
 pub mod config;
+pub mod faults;
 pub mod futex;
 pub mod grid;
 pub mod ledger;
@@ -13,6 +17,3 @@ pub mod queue;
 pub mod sampler;
 pub mod state;
 pub mod wire;
-pub mod x86_64;
-
-pub use x86_64 as arch;

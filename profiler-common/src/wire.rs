@@ -51,6 +51,12 @@ pub mod kind {
     pub const SLOW_REQUEST: u32 = 20;
     /// [`Page`](super::Page).
     pub const PAGE: u32 = 21;
+    /// [`Capture`](super::Capture): the code in which a counter overflowed. Its [`Counts`](super::Counts) follow.
+    pub const OVERFLOW: u32 = 22;
+    /// [`Counts`](super::Counts).
+    pub const COUNTS: u32 = 23;
+    /// [`Capture`](super::Capture): a sampled page fault. Its detail is the mapping, whose [`File`](super::File) comes first.
+    pub const FAULT: u32 = 24;
 }
 
 #[repr(C)]
@@ -177,6 +183,30 @@ pub struct Object {
     pub file_name: FileName,
 }
 
+/// A piece of memory that a stack is about.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Detail {
+    pub address: u64,
+    pub bytes: u64,
+    /// How much the stack stands for.
+    pub weight: u64,
+    /// For a fault, nonzero in the heap.
+    pub tag: u64,
+}
+
+/// The most counters in one recording.
+pub const MAX_COUNTERS: usize = 16;
+
+/// What a thread's counters have added since they were last sent.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Counts {
+    pub header: Header,
+    pub thread: ThreadKey,
+    pub amounts: [u64; MAX_COUNTERS],
+}
+
 /// Why a stack was taken.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -197,6 +227,7 @@ pub struct Occasion {
     pub released: u64,
     /// The lock that a contention was on, or that a sample's thread was known to be waiting for.
     pub kernel_lock: KernelLock,
+    pub detail: Detail,
 }
 
 /// A raw stack. `stack_bytes` of user stack follow it.
@@ -329,6 +360,7 @@ pub enum Counter {
     UnqueuedWaits,
     LostRequests,
     LostSightings,
+    LostCounts,
     MissedSwitches,
     MissedWakeUps,
 }

@@ -105,7 +105,7 @@ fn describe_sleeper(output: *mut seq_file, task: Task, thread: &mut Thread, now_
         && files::argument(task) == argument::DESCRIPTOR
     {
         files::begin(file, thread.report.key, occasion.absence.start_ns, now_ns);
-        files::describe(task, file);
+        files::describe(files::of(task), file);
         write(output, file);
     }
     // SAFETY: the buffer has this size.

@@ -8,7 +8,7 @@ use profiler_common::wire::{Counter, KernelLock, Occasion, kind, lock_flags};
 
 use crate::capture::{Extent, Request};
 use crate::maps::{LOCK_RING, config, count, frozen_ns, header, now_ns, random};
-use crate::task::{Task, read};
+use crate::task::Task;
 use crate::thread::Thread;
 
 /// A lock that sleeps takes spinlocks inside, and a mutex begins twice: to spin, and then to sleep.
@@ -38,7 +38,7 @@ fn contention_end(context: BtfTracePointContext) {
     if blocked_weight_ns == 0 || frozen_ns() != 0 {
         return;
     }
-    if lock.address == read::<u64>(task.0 as u64, config!(layout.task_mm)) + config!(layout.mm_lock) / 8 {
+    if lock.address == task.memory() + config!(layout.mm_lock) / 8 {
         lock.flags |= lock_flags::ADDRESS_SPACE;
     }
     let extent = Extent::of(task);

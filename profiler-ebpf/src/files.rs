@@ -37,24 +37,37 @@ pub fn send(task: Task, thread: ThreadKey, start_ns: u64, now_ns: u64) {
     if argument == argument::NONE {
         return;
     }
-    // SAFETY: the reservation holds a `File`, and is submitted once. The helper checks its source.
+    send_with(thread, start_ns, now_ns, |file| {
+        if argument == argument::DESCRIPTOR {
+            return describe(of(task), file);
+        }
+        let registers = task.registers();
+        let path = if argument == argument::FIRST_PATH {
+            registers.first_argument()
+        } else {
+            registers.second_argument()
+        };
+        // SAFETY: the destination has this size, and the helper checks the source.
+        let length =
+            unsafe { bpf_probe_read_user_str(file.path.as_mut_ptr().cast(), PATH_BYTES as u32, path as _) };
+        file.path_bytes = length.max(0) as u32;
+    });
+}
+
+/// For a `struct file` that the stack with the same time is about.
+#[inline(always)]
+pub fn send_open(open: u64, thread: ThreadKey, now_ns: u64) {
+    send_with(thread, now_ns, now_ns, |file| describe(open, file));
+}
+
+#[inline(always)]
+fn send_with(thread: ThreadKey, start_ns: u64, now_ns: u64, fill: impl FnOnce(&mut File)) {
+    // SAFETY: the reservation holds a `File`, and is submitted once.
     unsafe {
         let record = bpf_ringbuf_reserve(map_pointer(&STACK_RING), size_of::<File>() as u64, 0);
         let Some(file) = record.cast::<File>().as_mut() else { return };
         begin(file, thread, start_ns, now_ns);
-        if argument == argument::DESCRIPTOR {
-            describe(task, file);
-        } else {
-            let registers = task.registers();
-            let path = if argument == argument::FIRST_PATH {
-                registers.first_argument()
-            } else {
-                registers.second_argument()
-            };
-            file.path_bytes =
-                bpf_probe_read_user_str(file.path.as_mut_ptr().cast(), PATH_BYTES as u32, path as _).max(0)
-                    as u32;
-        }
+        fill(file);
         bpf_ringbuf_submit(record, BPF_RB_NO_WAKEUP.into());
     }
 }
@@ -66,8 +79,7 @@ pub fn begin(file: &mut File, thread: ThreadKey, start_ns: u64, now_ns: u64) {
 }
 
 #[inline(always)]
-pub fn describe(task: Task, file: &mut File) {
-    let open = of(task);
+pub fn describe(open: u64, file: &mut File) {
     let inode = read(open, config!(layout.file_inode));
     (file.inode, file.mode) =
         (read(inode, config!(layout.inode_number)), read(inode, config!(layout.inode_mode)));

@@ -7,6 +7,7 @@ use aya_log_ebpf::debug;
 use profiler_common::config::scope;
 use profiler_common::wire::{Header, kind};
 
+use crate::counters;
 use crate::maps::{THREAD_RING, config, frozen_ns, header, now_ns};
 use crate::scope::{is_chosen, is_in_cgroup, is_in_hierarchy};
 use crate::task::Task;
@@ -34,6 +35,9 @@ fn sched_process_exec(context: BtfTracePointContext) {
         return;
     }
     let now_ns = now_ns();
+    if counters::are_on() {
+        counters::turn(task, task);
+    }
     if let Some(thread) = Thread::of(task) {
         thread.report.allowed_cpus = task.allowed_cpus();
         thread.end_program(now_ns);

@@ -9,6 +9,8 @@ mod block;
 mod capture;
 mod census;
 mod contention;
+mod counters;
+mod faults;
 mod files;
 mod idle;
 mod lifecycle;

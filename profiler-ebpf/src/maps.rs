@@ -10,6 +10,7 @@ use aya_ebpf::btf_maps::{PerCpuArray, RingBuf};
 use aya_ebpf::helpers::{bpf_get_smp_processor_id, bpf_ktime_get_ns, bpf_ringbuf_query};
 use aya_ebpf::macros::btf_map;
 use profiler_common::config::{Config, Control};
+use profiler_common::faults::Faults;
 use profiler_common::ledger::SLICE_NS;
 use profiler_common::wire::{COUNTERS, Counter, Header};
 
@@ -118,6 +119,7 @@ pub struct Cpu {
     /// How many ends of idling it has reported lately.
     pub idle_ends: u64,
     pub idle_ends_since_ns: u64,
+    pub faults: Faults,
 }
 
 #[btf_map]

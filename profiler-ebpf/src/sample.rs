@@ -1,16 +1,19 @@
 //! The timer's hook: CPU samples.
 
+use core::mem::offset_of;
+
 use aya_ebpf::EbpfContext;
 
 use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
 
+use profiler_common::arch::{Registers, is_kernel_mode};
 use profiler_common::wire::{Counter, ONE_PERIOD, Occasion, kind};
 
 use crate::capture::{Extent, Request};
 use crate::maps::{STACK_RING, count, frozen_ns, header, now_ns, random};
 use crate::sightings;
-use crate::task::Task;
+use crate::task::{Task, load};
 use crate::thread::Thread;
 
 /// The mean that one tick may copy. Larger stacks are taken whole, less often, and weigh more.
@@ -24,8 +27,7 @@ fn cpu_sample(context: PerfEventContext) -> u32 {
     }
     let Some(thread) = Thread::of(task) else {
         if task.host_tid() != 0 {
-            // SAFETY: the verifier allows this read of the interrupted registers.
-            let in_kernel = unsafe { (*context.ctx).regs.cs } & 3 == 0;
+            let in_kernel = is_kernel_mode(load(context.as_ptr(), 8 * offset_of!(Registers, mode) as u64));
             sightings::send(kind::TICK, task, 0, in_kernel.into(), now_ns());
         }
         return 0;

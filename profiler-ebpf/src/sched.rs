@@ -16,7 +16,7 @@ use crate::capture::{Extent, Request};
 use crate::maps::{Cpu, STACK_RING, config, count, frozen_ns, header, now_ns, origin_ns, random};
 use crate::task::Task;
 use crate::thread::Thread;
-use crate::{files, idle, sightings};
+use crate::{counters, files, idle, sightings};
 
 /// Under a crowded CPU, one in this many repeats of a wait still gets its own stack.
 const FRESH_STACK_EVERY: u32 = 16;
@@ -24,6 +24,9 @@ const FRESH_STACK_EVERY: u32 = 16;
 #[btf_tracepoint(function = "sched_switch")]
 fn sched_switch(context: BtfTracePointContext) {
     let (previous, next) = (Task::from_argument(context.arg(1)), Task::from_argument(context.arg(2)));
+    if counters::are_on() && (Thread::of(previous).is_some() || !Thread::is_absent(next)) {
+        counters::turn(previous, next);
+    }
     let mut time_ns = 0;
     if let Some(thread) = Thread::of(previous) {
         time_ns = now_ns();

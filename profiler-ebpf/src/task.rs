@@ -6,7 +6,7 @@ use core::mem::{MaybeUninit, offset_of};
 use aya_ebpf::bindings::task_struct;
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
 use aya_ebpf::helpers::{bpf_get_current_task_btf, bpf_task_pt_regs};
-use profiler_common::arch::Registers;
+use profiler_common::arch::{CALL_ARGUMENTS, CallNumber, Registers};
 use profiler_common::config::CALLS;
 use profiler_common::ledger::RUNNABLE;
 use profiler_common::state::{self, Blocking, State};
@@ -139,9 +139,15 @@ impl Task {
         self.field(config!(layout.task_thread_pointer))
     }
 
+    /// Its `mm_struct`, or 0.
+    #[inline(always)]
+    pub fn memory(self) -> u64 {
+        read(self.0 as u64, config!(layout.task_mm))
+    }
+
     #[inline(always)]
     pub fn start_stack(self) -> u64 {
-        read(read(self.0 as u64, config!(layout.task_mm)), config!(layout.mm_start_stack))
+        read(self.memory(), config!(layout.mm_start_stack))
     }
 
     #[inline(always)]
@@ -200,23 +206,22 @@ pub struct SavedRegisters(*const Registers);
 impl SavedRegisters {
     #[inline(always)]
     fn word(self, offset: usize) -> u64 {
-        // SAFETY: the verifier checks the offset against the kernel's BTF.
-        unsafe { self.0.byte_add(offset).cast::<u64>().read_volatile() }
+        load(self.0.cast(), 8 * offset as u64)
     }
 
     #[inline(always)]
     pub fn call(self) -> u64 {
-        self.word(offset_of!(Registers, call))
+        load::<CallNumber>(self.0.cast(), 8 * offset_of!(Registers, call) as u64) as u64
     }
 
     #[inline(always)]
     pub fn first_argument(self) -> u64 {
-        self.word(offset_of!(Registers, di))
+        self.word(CALL_ARGUMENTS[0])
     }
 
     #[inline(always)]
     pub fn second_argument(self) -> u64 {
-        self.word(offset_of!(Registers, si))
+        self.word(CALL_ARGUMENTS[1])
     }
 
     /// Equal for two calls from one instruction, at one depth of the stack.

@@ -10,8 +10,9 @@ use aya_ebpf::helpers::{bpf_ringbuf_reserve, bpf_ringbuf_submit, bpf_task_storag
 use aya_ebpf::macros::btf_map;
 use profiler_common::ledger::RUNNING;
 use profiler_common::sampler::{ContentionSampler, ReleaseSampler, Sampler, WaitSampler};
-use profiler_common::wire::{Counter, Header, KernelLock, Occasion, Report, kind};
+use profiler_common::wire::{Counter, Header, KernelLock, MAX_COUNTERS, Occasion, Report, kind};
 
+use crate::counters;
 use crate::locks::Ticket;
 use crate::maps::{Cpu, THREAD_RING, count, header, map_pointer, random, wake_flags};
 use crate::task::Task;
@@ -49,6 +50,8 @@ pub struct Thread {
     pub described_ns: u64,
     /// The kernel's count of its switches when the ledger opened.
     first_switch: u64,
+    /// What each counter has added and has yet to be sent.
+    pub counts: [u64; MAX_COUNTERS],
 }
 
 /// A BTF map definition: the loader reads the numbers from the array lengths.
@@ -155,6 +158,9 @@ impl Thread {
     fn retire(&mut self, stage: u32, now_ns: u64) {
         self.set_stage(stage);
         self.ticket.leave(now_ns);
+        if counters::are_on() && !counters::send(self, u64::MAX, &THREAD_RING, now_ns) {
+            count(Counter::LostCounts);
+        }
         self.send(kind::ENDED, now_ns);
         count(Counter::ThreadsEnded);
     }

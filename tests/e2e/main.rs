@@ -4,6 +4,7 @@
 mod cpu;
 mod disks;
 mod errors;
+mod exact;
 mod files;
 mod guest;
 mod host;
@@ -11,6 +12,8 @@ mod irreversible;
 mod launch;
 mod ledger;
 mod locks;
+mod loops;
+mod memory;
 mod node;
 mod parallel;
 mod report;

@@ -77,7 +77,7 @@ fn with_switches_every_wait_has_a_row_and_a_waker() {
     let (recording, _) =
         record_with(&Scratch::new(), "--with switches", &format!("@waits stall {}", sized(5000, 300)));
     let is_whole = recording.run.lost.values().all(|&lost| lost == 0);
-    assert!(recording.run.settings.every_switch && recording.waits.len() as i64 > sized(5000, 300));
+    assert!(recording.run.settings.extras.every_switch && recording.waits.len() as i64 > sized(5000, 300));
     assert!(recording.waits.iter().all(|wait| wait.weight_ns == wait.duration_ns));
     for thread in &recording.threads {
         let (rows, (exact_ns, _)) = (

@@ -99,7 +99,7 @@ impl Program {
             );
             let _ = (
                 binary.infer_rule(address, address.saturating_add(address % 2)),
-                binary.callee(address, binary.surroundings(address)),
+                binary.callee(binary.surroundings(address)),
             );
             if let Some(code) = binary.function_around(address).filter(|_| address % 8 == 0) {
                 let _ = (binary.exits(code.clone()), binary.instructions(&Frame::default(), code));

@@ -18,6 +18,11 @@
 #define INLINE static inline __attribute__((always_inline))
 // After a call, keeps it from becoming a jump, which would take the caller off the stack.
 #define KEEP_FRAME() __asm__ volatile("")
+#ifdef __aarch64__
+#define SQUARE "mul %0, %0, %0"
+#else
+#define SQUARE "imul %0, %0"
+#endif
 
 INLINE void require(int holds, const char *what) {
     if (!holds) {
@@ -45,7 +50,7 @@ INLINE int64_t usage_ns(int whose) {
 
 INLINE void churn(int steps) {
     uint64_t value = 3;
-    for (int step = 0; step < steps; step++) __asm__ volatile("imul %0, %0" : "+r"(value) : : "cc");
+    for (int step = 0; step < steps; step++) __asm__ volatile(SQUARE : "+r"(value) : : "cc");
 }
 
 INLINE void spin_until(int64_t deadline_ns) {

@@ -135,8 +135,13 @@ void ends_in_call(int64_t unused);
 __asm__(".text\n"
         ".type ends_in_call, @function\n"
         "ends_in_call: .cfi_startproc\n"
+#ifdef __aarch64__
+        "  str x30, [sp, -16]!\n .cfi_adjust_cfa_offset 16\n .cfi_offset 30, -16\n"
+        "  bl never_returns\n .cfi_endproc\n"
+#else
         "  push %rax\n .cfi_adjust_cfa_offset 8\n"
         "  call never_returns\n .cfi_endproc\n"
+#endif
         ".size ends_in_call, . - ends_in_call\n"
         ".type next_function, @function\n"
         "next_function: .cfi_startproc\n"

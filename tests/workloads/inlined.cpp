@@ -3,10 +3,16 @@
 #include <cstdio>
 #include <ctime>
 
+#ifdef __aarch64__
+#define SQUARE "mul %0, %0, %0"
+#else
+#define SQUARE "imul %0, %0"
+#endif
+
 namespace grid {
 
 static inline __attribute__((always_inline)) void relax_cell(uint64_t &value) {
-    __asm__ volatile(".rept 200\n imul %0, %0\n .endr" : "+r"(value) : : "cc");
+    __asm__ volatile(".rept 200\n" SQUARE "\n .endr" : "+r"(value) : : "cc");
 }
 constexpr int HOT_LINE = __LINE__ - 2;
 

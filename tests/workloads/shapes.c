@@ -71,8 +71,11 @@ FRAME static void read_clock(int64_t ms) {
 
 FRAME static void call_library(int64_t millions) {
     for (int64_t call = 0; call < millions * 1000000; call++) {
-        pthread_t self;
-        __asm__ volatile("call pthread_self@PLT" : "=a"(self) : : "memory");
+#ifdef __aarch64__
+        __asm__ volatile("bl pthread_self" : : : "x0", "x16", "x17", "x30", "memory");
+#else
+        __asm__ volatile("call pthread_self@PLT" : : : "rax", "memory");
+#endif
     }
     fact("called", millions);
 }
@@ -81,13 +84,22 @@ FRAME static void call_library(int64_t millions) {
 void bare_assembly(int64_t rounds);
 __asm__(".text\n"
         ".type bare_assembly, @function\n"
+#ifdef __aarch64__
+        "bare_assembly: sub sp, sp, 48\n stp x19, x30, [sp, 16]\n str x29, [sp, 32]\n"
+        "  adr x30, decoy + 4\n stp x30, x30, [sp]\n mov x19, sp\n add x29, x19, xzr\n"
+        "1: mul x19, x19, x19\n subs x0, x0, 1\n b.ne 1b\n"
+        "  ldp x19, x30, [sp, 16]\n ldr x29, [sp, 32]\n add sp, sp, 48\n ret\n"
+#define CALL "bl"
+#else
         "bare_assembly: push %rbp\n push %rbx\n sub $24, %rsp\n"
         "  lea decoy+5(%rip), %rbp\n mov %rbp, (%rsp)\n mov %rbp, 8(%rsp)\n mov %rsp, %rbp\n"
         "1: imul %rbx, %rbx\n dec %rdi\n jnz 1b\n"
         "  add $24, %rsp\n pop %rbx\n pop %rbp\n ret\n"
+#define CALL "call"
+#endif
         ".size bare_assembly, . - bare_assembly\n"
         ".type decoy, @function\n"
-        "decoy: call bare_assembly\n ret\n"
+        "decoy: " CALL " bare_assembly\n ret\n"
         ".size decoy, . - decoy\n");
 
 FRAME static void call_assembly(int64_t ms) {
@@ -118,7 +130,11 @@ FRAME static void called_back(void) { burn(300 * MS); }
 // Runs generated code under one name, then under another at the same address.
 FRAME static void generate(int64_t has_map) {
     // push rbp; mov rbp, rsp; call rdi; pop rbp; ret
+#ifdef __aarch64__
+    const uint32_t code[] = {0xa9bf7bfd, 0x910003fd, 0xd63f0000, 0xa8c17bfd, 0xd65f03c0};
+#else
     const unsigned char code[] = {0x55, 0x48, 0x89, 0xe5, 0xff, 0xd7, 0x5d, 0xc3};
+#endif
     void *page = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     void (*run)(void (*)(void)) = (void (*)(void (*)(void)))memcpy(page, code, sizeof code);
     char path[40];

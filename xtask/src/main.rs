@@ -15,7 +15,7 @@ use xshell::{Shell, cmd};
 
 #[derive(Parser)]
 enum Task {
-    /// Rebuild the committed probe object
+    /// Rebuild the committed probe objects
     BuildEbpf {
         /// Fail if the committed object is stale, and leave it alone
         #[arg(long)]
@@ -30,9 +30,9 @@ enum Task {
     },
     /// Run the end-to-end tests in QEMU guests
     Vm {
-        /// Only this kernel
-        #[arg(long, value_parser = vm::KERNELS)]
-        kernel: Option<String>,
+        /// Only this one
+        #[arg(long, alias = "kernel", value_parser = vm::guests::ALL.map(|guest| guest.name))]
+        guest: Option<String>,
         /// Only tests with one of these in their name
         filters: Vec<String>,
     },
@@ -67,7 +67,7 @@ fn run() -> Result<()> {
         Task::BuildEbpf { check } => ebpf::build(sh, check),
         Task::Test => test::all(sh),
         Task::E2e { filters } => test::on_host(sh, &test::Built::new(sh)?, &filters),
-        Task::Vm { kernel, filters } => vm::run(sh, &test::Built::new(sh)?, kernel.as_deref(), &filters),
+        Task::Vm { guest, filters } => vm::run(sh, guest.as_deref(), &filters),
         Task::Runtimes => test::runtimes(sh),
         Task::Fuzz { seconds } => fuzz(sh, seconds),
         Task::Screenshot => screenshot(sh),

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use xshell::{Shell, cmd};
+use xshell::{Cmd, Shell, cmd};
 
 use crate::{ebpf, tools, vm};
 
@@ -33,7 +33,7 @@ const TOOLCHAINS: [&str; 10] = [
     "lld",
     "mold",
     "musl-tools",
-    "gcc-multilib",
+    "gcc-12-multilib",
     "gfortran",
     "golang-go",
     "nodejs",
@@ -56,6 +56,8 @@ const CLUSTER: [&str; 11] = [
 /// Those that Debian 12 lacks, as conda-forge names them.
 const RUNTIMES: [&str; 3] = ["python=3.12", "python=3.14", "dotnet-sdk=8"];
 
+const ARM: &str = "aarch64-unknown-linux-gnu";
+
 /// What the end-to-end tests run.
 pub struct Built {
     pub profiler: PathBuf,
@@ -66,7 +68,29 @@ pub struct Built {
 impl Built {
     pub fn new(sh: &Shell) -> Result<Self> {
         tools::packages(sh, &["gcc", "g++", "libc6-dev"])?;
-        let messages = cmd!(sh, "cargo build --release --locked --workspace --all-targets --message-format json-render-diagnostics").read()?;
+        Self::by(cmd!(sh, "cargo build --workspace --all-targets"))
+    }
+
+    /// With clippy's lints, so that they cover the code that only Arm has.
+    pub fn for_arm(sh: &Shell) -> Result<Self> {
+        tools::packages(sh, &["gcc-aarch64-linux-gnu", "g++-aarch64-linux-gnu", "libc6-dev-arm64-cross"])?;
+        let sysroot = PathBuf::from(cmd!(sh, "rustc --print sysroot").read()?);
+        let mut build = cmd!(sh, "cargo build -p profiler -p profiler-tests --bins --test e2e --target {ARM} --config xtask/src/vm/arm.toml")
+            .env("RUSTC_WORKSPACE_WRAPPER", "clippy-driver");
+        if !sysroot.join("lib/rustlib").join(ARM).exists()
+            && cmd!(sh, "rustup target add {ARM}").run().is_err()
+        {
+            build = build
+                .arg("-Zbuild-std")
+                .env("RUSTC_BOOTSTRAP", "1")
+                .env("__CARGO_TESTS_ONLY_SRC_ROOT", tools::rust_source(sh, &sysroot)?);
+        }
+        Self::by(build)
+    }
+
+    fn by(build: Cmd) -> Result<Self> {
+        let messages =
+            build.args(["--release", "--locked", "--message-format", "json-render-diagnostics"]).read()?;
         let messages: Vec<serde_json::Value> =
             messages.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
         let executable = |name: &str, is_test: bool| {
@@ -96,13 +120,24 @@ pub fn all(sh: &Shell) -> Result<()> {
     ebpf::build(sh, true)?;
     cmd!(sh, "cargo test --release --locked --workspace --lib --bins").run()?;
     on_host(sh, &built, &[])?;
-    vm::run(sh, &built, None, &[])
+    vm::run(sh, None, &[])
 }
 
 pub fn on_host(sh: &Shell, built: &Built, filters: &[String]) -> Result<()> {
     tools::packages(
         sh,
-        &["sudo", "util-linux", "mount", "sysbench", "binutils", "xz-utils", "dwz", "debuginfod", "chromium"],
+        &[
+            "sudo",
+            "util-linux",
+            "mount",
+            "sysbench",
+            "binutils",
+            "xz-utils",
+            "dwz",
+            "debuginfod",
+            "chromium",
+            "linux-perf",
+        ],
     )?;
     tools::packages(sh, &[&TOOLCHAINS[..], &CLUSTER].concat())?;
     let python = format!("PROFILER_TEST_PYTHON={}", python_tools(sh)?.join("python").display());
@@ -145,7 +180,7 @@ fn lint(sh: &Shell) -> Result<()> {
     ebpf::clippy(sh)?;
     tools::packages(sh, &["cppcheck", "shellcheck"])?;
     cmd!(sh, "cppcheck --quiet -DLINT --force --enable=warning,style,performance,portability --inline-suppr --error-exitcode=1 tests/workloads").run()?;
-    cmd!(sh, "shellcheck .ci/run xtask/guest-init.sh tests/workloads/slurm.sh").run()?;
+    cmd!(sh, "shellcheck .ci/run xtask/src/vm/init.sh tests/workloads/slurm.sh").run()?;
     tools::packages(sh, &["golang-go", "gfortran"])?;
     let built = "tests/workloads/built";
     cmd!(sh, "go vet {built}/chain.go").env("GOCACHE", tools::cache(sh, "go")?).run()?;

@@ -60,11 +60,14 @@ fn install(sh: &Shell) -> Result<Cmd<'_>> {
 /// Debian 12's own QEMU can run stale code after another CPU has patched it. Attaching a probe patches
 /// code, so its guests crash now and then. The machine's list of repositories is left as it is.
 pub fn qemu(sh: &Shell) -> Result<()> {
-    let version = cmd!(sh, "qemu-system-x86_64 --version").read().unwrap_or_default();
-    if version.split([' ', '.']).find_map(|word| word.parse::<u32>().ok()) >= Some(9) {
+    let is_new = |arch| {
+        let version = cmd!(sh, "qemu-system-{arch} --version").read().unwrap_or_default();
+        version.split([' ', '.']).find_map(|word| word.parse::<u32>().ok()) >= Some(9)
+    };
+    if is_new("x86_64") && is_new("aarch64") {
         return Ok(());
     }
-    eprintln!("Installing with apt, from bookworm-backports: qemu-system-x86");
+    eprintln!("Installing with apt, from bookworm-backports: qemu-system-x86, qemu-system-arm");
     update_package_lists(sh)?;
     let mirrors =
         cmd!(sh, "apt-get indextargets --format $(REPO_URI) 'Release: bookworm' 'Origin: Debian'").read()?;
@@ -84,7 +87,7 @@ pub fn qemu(sh: &Shell) -> Result<()> {
         "-oDir::Cache::srcpkgcache=".to_owned(),
     ];
     as_root(sh)?.args(["apt-get", "update", "-qq"]).args(&options).run()?;
-    let names = ["qemu-system-x86", "qemu-system-common", "qemu-system-data", "seabios"];
+    let names = ["qemu-system-x86", "qemu-system-arm", "qemu-system-common", "qemu-system-data", "seabios"];
     Ok(install(sh)?.args(&options).args(names.map(|name| format!("{name}/bookworm-backports"))).run()?)
 }
 

@@ -148,7 +148,7 @@ impl Events<'_> {
             }
         };
         let run = &self.stored().run;
-        if !run.settings.every_switch || run.grain_ns > 0 || run.lost.get("waits") > Some(&0) {
+        if !run.settings.extras.every_switch || run.grain_ns > 0 || run.lost.get("waits") > Some(&0) {
             return self.source.scan(&[], |rows: &[Activity]| {
                 rows.iter().for_each(|row| visit(row.thread_id, row.time_ns..row.time_ns + row.duration_ns));
             });

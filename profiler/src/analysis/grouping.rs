@@ -22,6 +22,18 @@ pub enum GroupBy {
     Line,
 }
 
+const GROUPED: [View; 9] = [
+    View::Hotspots,
+    View::TopDown,
+    View::BottomUp,
+    View::Callers,
+    View::Timeline,
+    View::Threads,
+    View::Waits,
+    View::Concurrency,
+    View::Counters,
+];
+
 /// Stands for one distinct list of cells.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key(u32);
@@ -57,24 +69,11 @@ impl Grouping {
             (finest(GroupBy::Node..=GroupBy::Thread), finest(GroupBy::Module..=GroupBy::Line));
         let by_cpu = query.group_by.contains(&GroupBy::Cpu);
         match (query.view, query.group_by.iter().max()) {
-            (
-                View::Summary
-                | View::Source
-                | View::Locks
-                | View::Holders
-                | View::WaitGraph
-                | View::Io
-                | View::Files
-                | View::System
-                | View::Power
-                | View::Quality
-                | View::Openmp
-                | View::Mpi,
-                Some(_),
-            ) => {
+            (view, Some(_)) if !GROUPED.contains(&view) => {
                 bail!(
-                    "the {} view cannot be grouped. These can: hotspots, top-down, bottom-up, callers, timeline, threads, waits, concurrency",
-                    name_of(&query.view)
+                    "the {} view cannot be grouped. These can: {}",
+                    name_of(&view),
+                    GROUPED.map(|view| name_of(&view)).join(", ")
                 )
             }
             (View::Threads, Some(by)) if *by > GroupBy::Thread => {
@@ -90,7 +89,7 @@ impl Grouping {
                 bail!("the callers view groups by function, line or module")
             }
             (View::Threads | View::Timeline, None) => task = Some(GroupBy::Thread),
-            (View::Hotspots | View::Concurrency | View::Summary, None)
+            (View::Hotspots | View::Counters | View::Concurrency | View::Summary, None)
             | (View::TopDown | View::BottomUp | View::Callers, _) => code = code.or(Some(GroupBy::Function)),
             _ => {}
         }

@@ -60,7 +60,6 @@ const CALLERS: usize = 3;
 const NEAREST_FRAMES: usize = 8;
 
 pub fn is_system(frame: &Frame) -> bool {
-    let starts_with = |text: &str, prefixes: &[&str]| prefixes.iter().any(|prefix| text.starts_with(prefix));
     if frame.runtime != Runtime::None {
         return frame.file.starts_with("node:") || frame.file.starts_with('<');
     }
@@ -68,8 +67,16 @@ pub fn is_system(frame: &Frame) -> bool {
         || starts_with(&frame.module, &SYSTEM_MODULES)
         || starts_with(&frame.module, &CLUSTER_MODULES)
         || frame.is_openmp()
-        || starts_with(frame.function.trim_start_matches('<'), &SYSTEM_PREFIXES)
-        || starts_with(&frame.file, &SYSTEM_SOURCES)
+        || is_standard(&frame.function, &frame.file)
+}
+
+/// Whether it is a standard library's code that is compiled into the program.
+pub fn is_standard(function: &str, file: &str) -> bool {
+    starts_with(function.trim_start_matches('<'), &SYSTEM_PREFIXES) || starts_with(file, &SYSTEM_SOURCES)
+}
+
+pub fn starts_with(text: &str, prefixes: &[&str]) -> bool {
+    prefixes.iter().any(|prefix| text.starts_with(prefix))
 }
 
 /// Where a stack's time is charged: the innermost function of the program's own, or failing that the
@@ -143,7 +150,11 @@ pub fn full_name(frame: &Frame) -> Text {
 
 /// `solver.c:19`.
 pub fn source_line(frame: &Frame) -> Option<String> {
-    (frame.line > 0).then(|| format!("{}:{}", frame.file.rsplit('/').next().unwrap_or_default(), frame.line))
+    short_line(&frame.file, frame.line)
+}
+
+pub fn short_line(file: &str, line: i32) -> Option<String> {
+    (line > 0).then(|| format!("{}:{line}", file.rsplit('/').next().unwrap_or_default()))
 }
 
 /// A place in the code, by name. It reads `solve (solver.c:19)`.

@@ -3,7 +3,10 @@
 
 mod callers;
 mod category;
+mod code;
 mod concurrency;
+mod counted;
+mod counters;
 mod dataset;
 mod deadlocks;
 pub mod diff;
@@ -15,12 +18,15 @@ mod flame;
 mod grouping;
 mod heat;
 mod hotspots;
+mod hpc;
 mod interference;
 mod io;
 mod levels;
 mod library;
 mod listing;
 mod locks;
+mod loops;
+mod memory_access;
 mod mpi;
 mod openmp;
 mod packages;
@@ -179,6 +185,12 @@ fn answer(each: Results, query: &Query, cancelled: &AtomicBool) -> Result<Analys
         View::WaitGraph => tables(folded(wait_graph::WaitGraph::default(), &mut run)?.finish()),
         View::Openmp => tables(folded(openmp::OpenMp::default(), &mut run)?.page()),
         View::Mpi => tables(folded(mpi::Mpi::default(), &mut run)?.page()),
+        View::Counters => tables(folded(counters::Counters::new(grouping), &mut run)?.finish()),
+        View::MemoryAccess => tables(folded(memory_access::MemoryAccess::default(), &mut run)?.page()),
+        View::Loops => {
+            tables(folded(loops::Loops::reading_files(&query.binary_directories), &mut run)?.page())
+        }
+        View::Hpc => tables(folded(hpc::Hpc::new(query), &mut run)?.page()),
         View::Io => tables(folded(io::BlockIo::default(), &mut run)?.finish()),
         View::Files => tables(folded(files::Files::default(), &mut run)?.finish().into()),
         View::System => tables(system::system(&folded(interference::Interference::default(), &mut run)?)),

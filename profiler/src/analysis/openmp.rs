@@ -185,7 +185,7 @@ impl Region {
     }
 
     /// The wall time that would go if the work were even, with no locks and no overhead.
-    fn potential_ns(&self) -> i64 {
+    pub fn potential_ns(&self) -> i64 {
         self.gain_ns + (self.lock_ns + self.overhead_ns) / self.threads as i64
     }
 }

@@ -39,6 +39,14 @@ pub enum View {
     Openmp,
     /// Each rank's time in MPI, by call, and the rank that the others wait for
     Mpi,
+    /// Instructions per cycle, misses and the top-down split. Needs record --with counters
+    Counters,
+    /// Cache misses and page faults by code, bandwidth, huge pages and NUMA nodes
+    MemoryAccess,
+    /// The hot loops, and whether they use the CPU's vectors
+    Loops,
+    /// CPU use, OpenMP, MPI, memory and vectorisation on one screen
+    Hpc,
     /// Block I/O by process and device, and the slowest requests
     Io,
     /// Waiting by file, pipe or socket

@@ -14,7 +14,7 @@ use super::library::is_system;
 use super::units::{duration, thousands};
 use super::{Dataset, Filter, Query, StackMode, View};
 use crate::model::{
-    Activity, Effort, Entry, Frame, FrameId, InPart, LockKind, Sample, Stack, StackId, State, Thread,
+    Activity, Count, Effort, Entry, Frame, FrameId, InPart, LockKind, Sample, Stack, StackId, State, Thread,
     ThreadId, Wait, clip,
 };
 use crate::store::Stored;
@@ -282,6 +282,15 @@ impl<'a> Source<'a> {
             Ok(())
         })?;
         Ok((0..self.stacks.len()).map(|index| shares.iter().map(|sums| sums[index]).sum()).collect())
+    }
+
+    /// Page faults and counters.
+    pub fn counts(&self, mut visit: impl FnMut(&Count, &Thread)) -> Result<()> {
+        self.scan(&[], |rows: &[Count]| {
+            for row in rows.iter().filter(|row| self.window.contains(&row.time_ns)) {
+                self.keeps(row.thread_id, row.stack_id).into_iter().for_each(|thread| visit(row, thread));
+            }
+        })
     }
 
     /// With no filter.

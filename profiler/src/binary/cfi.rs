@@ -8,14 +8,11 @@ use gimli::{
     UnwindContext, UnwindExpression, UnwindSection,
 };
 
+use super::arch::frames::{INSTRUCTION_POINTER, LINK, UNSAVED_LINK, VENDOR};
 use crate::model::Ending;
 
 /// A register's DWARF number.
 pub type Register = u16;
-
-pub const FRAME_POINTER: Register = 6;
-pub const STACK_POINTER: Register = 7;
-pub const RETURN_ADDRESS: Register = 16;
 
 /// How to find a value, given a frame's registers and its canonical frame address (CFA).
 #[derive(Clone, Debug, PartialEq)]
@@ -32,7 +29,7 @@ pub enum Recipe {
 pub enum Rule {
     Step {
         cfa: Recipe,
-        /// The caller's registers that differ from this frame's. The return address counts as one.
+        /// The caller's registers that differ from this frame's. Its instruction pointer counts as one.
         saved: Box<[(Register, Recipe)]>,
         /// The caller was interrupted, as by a signal, rather than making a call.
         is_interruption: bool,
@@ -48,13 +45,22 @@ impl Rule {
         offset: i64,
         saved: impl IntoIterator<Item = (Register, Recipe)>,
     ) -> Self {
-        let saved = saved.into_iter().chain([(RETURN_ADDRESS, Recipe::AtCfa(-8))]).collect();
+        let saved = with_return(saved.into_iter().collect(), LINK);
         Self::Step { cfa: Recipe::Register(register, offset), saved, is_interruption: false }
     }
 
     pub fn is_interruption(&self) -> bool {
         matches!(self, Self::Step { is_interruption: true, .. })
     }
+}
+
+/// What the `link` column recovers is the caller's instruction pointer. The call overwrote the link register itself.
+fn with_return(mut saved: Vec<(Register, Recipe)>, link: Register) -> Box<[(Register, Recipe)]> {
+    let recipe = saved.extract_if(.., |(register, _)| *register == link).last().map(|(_, recipe)| recipe);
+    let unsaved = if link == LINK { UNSAVED_LINK } else { Recipe::Register(link, 0) };
+    saved.extend((link != INSTRUCTION_POINTER).then_some((link, Recipe::Undefined)));
+    saved.push((INSTRUCTION_POINTER, recipe.unwrap_or(unsaved)));
+    saved.into()
 }
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
@@ -94,9 +100,13 @@ impl Cfi {
 
     pub fn rule(&self, address: u64) -> Option<Rule> {
         if self.is_debug_frame {
-            self.rule_in(&DebugFrame::new(&self.bytes, LittleEndian), address)
+            let mut section = DebugFrame::new(&self.bytes, LittleEndian);
+            section.set_vendor(VENDOR);
+            self.rule_in(&section, address)
         } else {
-            self.rule_in(&EhFrame::new(&self.bytes, LittleEndian), address)
+            let mut section = EhFrame::new(&self.bytes, LittleEndian);
+            section.set_vendor(VENDOR);
+            self.rule_in(&section, address)
         }
     }
 
@@ -123,8 +133,8 @@ impl Cfi {
             };
             Some((register.0, recipe))
         });
-        let saved: Box<[_]> = saved.collect::<Option<_>>()?;
-        Some(match saved.contains(&(RETURN_ADDRESS, Recipe::Undefined)) {
+        let saved = with_return(saved.collect::<Option<_>>()?, entry.cie().return_address_register().0);
+        Some(match saved.contains(&(INSTRUCTION_POINTER, Recipe::Undefined)) {
             true => Rule::Last(Ending::FirstFrame),
             false => Rule::Step { cfa, saved, is_interruption: entry.is_signal_trampoline() },
         })

@@ -3,49 +3,38 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl, InstructionInfoFactory, Mnemonic, Register};
-use profiler_common::arch::Registers;
-
 use super::Binary;
+use super::arch::code::{SIGNAL_RETURN, call_ending, flows, is_at_pause, stub_slot};
 
 /// The longest call instruction that compilers emit.
-const MAX_CALL_BYTES: u64 = 8;
-/// `mov rax, 15; syscall`, by which a signal's handler returns.
-pub(super) const SIGNAL_RETURN: [u8; 9] = [0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
-
-/// Whether these bytes end in a call, as those before any true return address do.
-pub fn ends_in_call(bytes: &[u8]) -> bool {
-    (bytes.len().saturating_sub(MAX_CALL_BYTES as usize)..bytes.len()).any(|start| {
-        let instruction = Decoder::new(64, &bytes[start..], DecoderOptions::NONE).decode();
-        start + instruction.len() == bytes.len() && instruction.mnemonic() == Mnemonic::Call
-    })
-}
-
+pub const MAX_CALL_BYTES: u64 = 8;
 pub const MAX_INSTRUCTION_BYTES: u64 = 15;
-
-/// The addresses that the instruction at the start of `bytes` reads or writes, apart from the stack.
-pub fn accesses(bytes: &[u8], registers: &Registers) -> Vec<u64> {
-    let instruction = Decoder::with_ip(64, bytes, registers.ip, DecoderOptions::NONE).decode();
-    let r = registers;
-    let general = [
-        r.ax, r.cx, r.dx, r.bx, r.sp, r.bp, r.si, r.di, r.r8, r.r9, r.r10, r.r11, r.r12, r.r13, r.r14, r.r15,
-    ];
-    let value = |register: Register, _, _| match register {
-        Register::DS | Register::ES | Register::CS => Some(0),
-        _ => general.get((register as usize).checked_sub(Register::RAX as usize)?).copied(),
-    };
-    InstructionInfoFactory::new()
-        .info(&instruction)
-        .used_memory()
-        .iter()
-        .filter_map(|memory| memory.virtual_address(0, value))
-        .collect()
-}
-
 /// Longer functions are not searched for their tail calls.
 const MAX_FUNCTION_BYTES: u64 = 64 << 10;
-const PAUSE: [u8; 2] = [0xf3, 0x90];
-const MAX_STUB_BYTES: u64 = 16;
+const MAX_STUB_BYTES: u64 = 32;
+
+/// What an instruction says of where it goes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Target {
+    Address(u64),
+    /// Whatever is stored at this address.
+    Slot(u64),
+    Unknown,
+}
+
+/// What comes after an instruction.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Flow {
+    Next,
+    /// The next, after a hint that the thread is spinning.
+    Pause,
+    Call(Target),
+    Jump(Target),
+    /// This address, or the next.
+    Branch(u64),
+    Return,
+    Stop,
+}
 
 /// Where a call or a jump leads.
 #[derive(Clone, Debug, PartialEq)]
@@ -63,27 +52,42 @@ pub struct Exit {
     pub to: Option<Destination>,
 }
 
-/// The code around an address: room for a call that ends with it, and the byte after.
+/// The code around an address: room for a call that ends with it, and for what follows.
 #[derive(Clone, Copy, Default)]
-pub struct Surroundings([u8; 9]);
+pub struct Surroundings {
+    address: u64,
+    /// From [`Self::BEFORE`] bytes before it.
+    bytes: [u8; 16],
+}
 
 impl Surroundings {
-    /// Whether the address is on a `pause` or just after one, where a spinning thread is mostly found.
-    pub fn is_at_pause(&self) -> bool {
-        self.0[5..7] == PAUSE || self.0[7..] == PAUSE
+    const BEFORE: usize = MAX_CALL_BYTES as usize - 1;
+
+    /// Whether the address is where a spinning thread is mostly found.
+    pub fn is_at_pause(&self, function: &str) -> bool {
+        is_at_pause(&self.bytes[..Self::BEFORE], &self.bytes[Self::BEFORE..], function == "pthread_spin_lock")
+    }
+
+    fn call(&self) -> Option<Target> {
+        call_ending(&self.bytes[..=Self::BEFORE], self.address.wrapping_add(1))
     }
 
     /// Whether the code could be read, and the address is not the last byte of a call.
     pub fn lacks_call(&self) -> bool {
-        self.0[3] != 0xe8 && self.0 != [0; 9] && !ends_in_call(&self.0[..8])
+        self.bytes != [0; 16] && self.call().is_none()
     }
 }
 
 impl Binary {
+    /// The bytes at these addresses, if they are code that we can read.
+    pub(super) fn code_at(&self, addresses: Range<u64>) -> Vec<u8> {
+        self.read_at(addresses).filter(|_| self.headers.is_native()).unwrap_or_default()
+    }
+
     pub fn surroundings(&self, address: u64) -> Surroundings {
-        let bytes = self.read_at(address.saturating_sub(7)..address.saturating_add(2));
-        let bytes = bytes.filter(|_| !self.headers.is_32_bit).and_then(|bytes| bytes.try_into().ok());
-        Surroundings(bytes.unwrap_or_default())
+        let (start, mut bytes) = (address.wrapping_sub(Surroundings::BEFORE as u64), [0; 16]);
+        bytes.iter_mut().zip(self.code_at(start..start.saturating_add(16))).for_each(|(to, byte)| *to = byte);
+        Surroundings { address, bytes }
     }
 
     /// Whether a return address can point to this offset in the file: a call ends there, or a signal's return begins.
@@ -92,94 +96,72 @@ impl Binary {
             (offset.saturating_sub(MAX_CALL_BYTES), offset.saturating_add(SIGNAL_RETURN.len() as u64));
         let bytes = self.file.read(start..end.min(self.file.metadata.len()))?;
         let (before, after) = bytes.split_at_checked((offset - start) as usize)?;
-        Some(ends_in_call(before) || after == SIGNAL_RETURN)
+        Some(call_ending(before, offset).is_some() || after == SIGNAL_RETURN)
     }
 
-    /// Where the call whose last byte is at `address` leads, if the code says.
-    pub fn callee(&self, address: u64, code: Surroundings) -> Option<Destination> {
-        let [_, _, first, second, displacement @ .., _] = code.0;
-        let target = address.wrapping_add(1).wrapping_add_signed(i32::from_le_bytes(displacement).into());
-        match (first, second) {
-            (_, 0xe8) => self.past_stub(target),
-            (0xff, 0x15) => self.imports().slot(target),
-            _ => None,
-        }
+    /// Where the call that ends at the middle of this code leads, if it says.
+    pub fn callee(&self, code: Surroundings) -> Option<Destination> {
+        self.destination(code.call()?)
     }
 
     pub fn has_pause(&self, function: Range<u64>) -> bool {
         let bytes =
-            self.read_at(function.start..function.end.min(function.start.saturating_add(MAX_FUNCTION_BYTES)));
-        let mut code =
-            Decoder::new(64, bytes.as_deref().unwrap_or_default(), DecoderOptions::NONE).into_iter();
-        code.any(|instruction| instruction.mnemonic() == Mnemonic::Pause)
+            self.code_at(function.start..function.end.min(function.start.saturating_add(MAX_FUNCTION_BYTES)));
+        flows(&bytes, function.start).any(|(_, flow)| flow == Flow::Pause)
     }
 
     /// The ways in which a function ends by jumping to another.
     pub fn exits(&self, function: Range<u64>) -> Vec<Exit> {
-        let bytes = Some(function.clone())
-            .filter(|code| code.end - code.start <= MAX_FUNCTION_BYTES)
-            .and_then(|code| self.read_at(code));
-        let bytes = bytes.unwrap_or_default();
-        let exit = |instruction: iced_x86::Instruction| {
-            let to = match instruction.flow_control() {
-                FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch
-                    if !function.contains(&instruction.near_branch_target()) =>
-                {
-                    self.past_stub(instruction.near_branch_target())
-                }
-                FlowControl::IndirectBranch if instruction.is_ip_rel_memory_operand() => {
-                    self.imports().slot(instruction.ip_rel_memory_address())
-                }
-                FlowControl::IndirectBranch => None,
-                _ => return None,
-            };
-            Some(Exit { address: instruction.ip(), to })
+        if function.end - function.start > MAX_FUNCTION_BYTES {
+            return Vec::new();
+        }
+        let exit = |(address, flow): (u64, Flow)| {
+            Some(Exit { address, to: self.destination(flow.exit_from(&function)?) })
         };
-        Decoder::with_ip(64, &bytes, function.start, DecoderOptions::NONE)
-            .into_iter()
-            .filter_map(exit)
-            .collect()
+        flows(&self.code_at(function.clone()), function.start).filter_map(exit).collect()
     }
 
     /// Follows a stub of the procedure linkage table, which is one jump through the global offset table.
-    pub(super) fn past_stub(&self, address: u64) -> Option<Destination> {
-        if !self.is_stub(address) {
-            return Some(Destination::Local(address));
+    pub(super) fn destination(&self, target: Target) -> Option<Destination> {
+        match target {
+            Target::Address(address) if self.is_stub(address) => {
+                self.imports().slot(self.stub_slot(address)?)
+            }
+            Target::Address(address) => Some(Destination::Local(address)),
+            Target::Slot(slot) => self.imports().slot(slot),
+            Target::Unknown => None,
         }
-        let bytes = self.read_at(address..address.checked_add(MAX_STUB_BYTES)?)?;
-        let mut code = Decoder::with_ip(64, &bytes, address, DecoderOptions::NONE).into_iter();
-        let jump = code.find(|instruction| instruction.flow_control() != FlowControl::Next)?;
-        jump.is_ip_rel_memory_operand().then(|| self.imports().slot(jump.ip_rel_memory_address()))?
     }
 
-    /// The start of the stub that an address is in.
-    fn stub(&self, address: u64) -> Option<u64> {
-        let (stubs, bytes) = self.headers.stubs.iter().find(|(stubs, _)| stubs.from(address).is_some())?;
-        Some(address - (address - stubs.address) % bytes)
+    fn stub_slot(&self, address: u64) -> Option<u64> {
+        let &(ref stubs, size) =
+            self.headers.stubs.iter().find(|(stubs, _)| stubs.from(address).is_some())?;
+        let start = stubs.address + (address - stubs.address).saturating_sub(MAX_STUB_BYTES) / size * size;
+        stub_slot(&self.code_at(start..address.checked_add(MAX_STUB_BYTES)?), start, size, address)
     }
 
     pub fn is_stub(&self, address: u64) -> bool {
-        self.stub(address).is_some()
+        self.headers.stubs.iter().any(|(stubs, _)| stubs.from(address).is_some())
     }
 
     /// `memcpy@plt`. Some stubs serve no one function.
     pub(super) fn stub_name(&self, address: u64) -> Option<String> {
-        Some(match self.past_stub(self.stub(address)?).filter(|_| !self.headers.is_32_bit) {
+        Some(match self.is_stub(address).then(|| self.destination(Target::Address(address)))? {
             Some(Destination::Import(symbol)) => format!("{symbol}@plt"),
             _ => format!("{}@plt", self.path.file_name()?.display()),
         })
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn tells_calls_from_other_code() {
-        assert!(ends_in_call(&[0x90, 0x90, 0x90, 0xe8, 1, 2, 3, 4]));
-        assert!(ends_in_call(&[0x90, 0x90, 0x90, 0x90, 0x90, 0x41, 0xff, 0xd5]));
-        assert!(!ends_in_call(&[0x90, 0x90, 0x90, 0xe9, 1, 2, 3, 4]));
-        assert!(!ends_in_call(&[0xe8, 1, 2, 3, 4, 0x48, 0x89, 0xc7]));
+impl Flow {
+    /// Where it jumps, if that may be out of this function.
+    pub fn exit_from(self, function: &Range<u64>) -> Option<Target> {
+        match self {
+            Self::Jump(Target::Address(to)) | Self::Branch(to) => {
+                (!function.contains(&to)).then_some(Target::Address(to))
+            }
+            Self::Jump(target) => Some(target),
+            _ => None,
+        }
     }
 }

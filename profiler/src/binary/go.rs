@@ -4,12 +4,15 @@ use std::ffi::CStr;
 use std::ops::Range;
 
 use super::SourceFrame;
-use super::cfi::{FRAME_POINTER, Recipe, Rule, STACK_POINTER};
+use super::arch::frames::{CALL_BYTES, STACK_POINTER, saved_by_go};
+use super::cfi::Rule;
 use crate::model::Ending;
 
 const GO_1_18: u32 = 0xffff_fff0;
 const GO_1_20: u32 = 0xffff_fff1;
 
+/// Where the header has the unit of distances in the code.
+const QUANTUM: usize = 6;
 /// Offsets in a function's record.
 const NAME: usize = 4;
 const FRAME_SIZES: usize = 16;
@@ -91,7 +94,8 @@ impl GoTable {
         while end <= address {
             let change = next().filter(|&change| change != 0 || end == code.start)?;
             value = value.wrapping_add((change >> 1) as i64 ^ -((change & 1) as i64));
-            end = end.checked_add(next().filter(|&bytes| bytes > 0)?)?;
+            end =
+                end.checked_add(next().filter(|&steps| steps > 0)?.checked_mul(self.bytes[QUANTUM].into())?)?;
         }
         Some(value)
     }
@@ -128,11 +132,7 @@ impl GoTable {
         if flags & WRITES_SP != 0 {
             return Some(Rule::Last(Ending::Coroutine));
         }
-        let mut rule = Rule::called(
-            STACK_POINTER,
-            bytes + 8,
-            (bytes > 0).then_some((FRAME_POINTER, Recipe::AtCfa(-16))),
-        );
+        let mut rule = Rule::called(STACK_POINTER, bytes + CALL_BYTES, saved_by_go(bytes));
         if let Rule::Step { is_interruption, .. } = &mut rule {
             *is_interruption = name == "runtime.asyncPreempt";
         }

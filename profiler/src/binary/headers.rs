@@ -40,6 +40,8 @@ pub struct Headers {
     /// The build id in hexadecimal or, for want of one, a hash of the code. Empty if it has neither.
     pub identity: String,
     pub is_32_bit: bool,
+    /// Whether it is for another kind of CPU than ours.
+    pub is_foreign: bool,
     pub entry: u64,
     /// The address just past its last variable.
     pub end: u64,
@@ -69,6 +71,7 @@ impl Headers {
         let header = Elf::parse(data).ok()?;
         let mut found =
             Self { is_32_bit: !header.is_class_64(), entry: header.e_entry(LE).into(), ..Self::default() };
+        found.is_foreign = header.e_machine(LE) != super::arch::MACHINE;
         let mut index = None;
         for segment in header.program_headers(LE, data).ok()? {
             let piece = Piece::new(segment.file_range(LE), segment.p_vaddr(LE).into())?;
@@ -152,6 +155,11 @@ impl Headers {
             Pointer::Direct(address) => self.loaded_from(address),
             Pointer::Indirect(_) => None,
         }
+    }
+
+    /// Whether its code and its frames are of the kind that ours are.
+    pub fn is_native(&self) -> bool {
+        !self.is_32_bit && !self.is_foreign
     }
 
     /// A debug file has the headers of its program, but none of the code.

@@ -38,7 +38,7 @@ impl Imports {
                 Some(index) => Destination::Import(
                     str::from_utf8(symbols.symbol(index).ok()?.name(LE, names).ok()?).ok()?.into(),
                 ),
-                None if relocation.r_type(LE, false) == elf::R_X86_64_RELATIVE => {
+                None if relocation.r_type(LE, false) == super::arch::RELATIVE => {
                     Destination::Local(relocation.r_addend(LE) as u64)
                 }
                 None => return None,

@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Formatter, IntelFormatter, MemorySizeOptions};
 use rustc_hash::FxHashMap;
 
 use super::Binary;
-use super::code::Destination;
+use super::arch::listing::disassemble;
+use super::code::{Destination, Flow};
 use super::names::function_name;
 use crate::model::{Frame, FrameId, Instruction, Text};
 
@@ -79,35 +79,22 @@ impl Binary {
     /// `frame` is any that lies in the function.
     pub fn instructions(&self, frame: &Frame, extent: Range<u64>) -> Vec<Instruction> {
         let bytes = self.read_at(extent.clone()).unwrap_or_default();
-        let decoded: Vec<_> = Decoder::with_ip(
-            if self.headers.is_32_bit { 32 } else { 64 },
-            &bytes,
-            extent.start,
-            DecoderOptions::NONE,
-        )
-        .into_iter()
-        .collect();
-        let mut formatter = formatter();
-        let row = |instruction: &iced_x86::Instruction| {
-            let mut text = String::new();
-            match self.destination_name(instruction, &extent) {
-                Some(name) => {
-                    formatter.format_mnemonic(instruction, &mut text);
-                    text += &format!(" <{name}>");
-                }
-                None => formatter.format(instruction, &mut text),
-            }
+        let decoded =
+            disassemble(&self.headers, &bytes, extent.start, |flow| self.destination_name(flow, &extent));
+        let mut next = extent.start as i64;
+        let row = |(bytes, text): (usize, String)| {
+            next = next.wrapping_add(bytes as i64);
             Instruction {
-                offset: instruction.ip() as i64,
+                offset: next.wrapping_sub(bytes as i64),
                 start: extent.start as i64,
                 path: frame.path.clone(),
                 build_id: frame.build_id.clone(),
-                bytes: instruction.len() as i32,
+                bytes: bytes as i32,
                 text: text.into(),
                 ..Instruction::default()
             }
         };
-        let mut rows: Vec<Instruction> = decoded.iter().map(row).collect();
+        let mut rows: Vec<Instruction> = decoded.into_iter().map(row).collect();
         self.add_sources(rows.iter_mut().collect());
         rows
     }
@@ -130,36 +117,11 @@ impl Binary {
     }
 
     /// The function that an instruction calls, or leaves its own for.
-    fn destination_name(&self, instruction: &iced_x86::Instruction, own: &Range<u64>) -> Option<String> {
-        let (target, flow) = (instruction.near_branch_target(), instruction.flow_control());
-        let destination = match flow {
-            FlowControl::IndirectCall | FlowControl::IndirectBranch
-                if instruction.is_ip_rel_memory_operand() =>
-            {
-                self.imports().slot(instruction.ip_rel_memory_address())
-            }
-            _ if target != 0 && (flow == FlowControl::Call || !own.contains(&target)) => {
-                self.past_stub(target)
-            }
-            _ => None,
-        };
-        match destination? {
+    fn destination_name(&self, flow: Flow, own: &Range<u64>) -> Option<String> {
+        let target = if let Flow::Call(target) = flow { target } else { flow.exit_from(own)? };
+        match self.destination(target)? {
             Destination::Local(address) => self.symbol(address).as_deref().map(function_name),
             Destination::Import(symbol) => Some(function_name(&symbol)),
         }
     }
-}
-
-fn formatter() -> IntelFormatter {
-    let mut formatter = IntelFormatter::new();
-    let options = formatter.options_mut();
-    options.set_hex_prefix("0x");
-    options.set_hex_suffix("");
-    options.set_uppercase_hex(false);
-    options.set_branch_leading_zeros(false);
-    options.set_show_branch_size(false);
-    options.set_space_after_operand_separator(true);
-
-    options.set_memory_size_options(MemorySizeOptions::Minimal);
-    formatter
 }

@@ -1,5 +1,8 @@
 //! One ELF file: its identity, unwind data, symbols and source lines. Its contents are not trusted.
 
+#[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
+pub mod arch;
 pub mod catalogue;
 pub mod cfi;
 pub mod code;
@@ -263,7 +266,7 @@ impl Binary {
 
     /// How to find the caller of the code at an address, if the file says.
     pub fn rule(&self, address: u64) -> Option<Rule> {
-        if self.headers.is_32_bit {
+        if !self.headers.is_native() {
             return None;
         }
         self.eh_frame()

@@ -17,7 +17,7 @@ pub fn run() -> Result<ExitCode> {
             Verdict::Limited(text) => ("limited", text),
             Verdict::Broken(text) => ("BROKEN", text),
         };
-        writeln!(out, "{mark:8} {subject:13} {text}")?;
+        writeln!(out, "{mark:8} {subject:17} {text}")?;
     }
     writeln!(
         out,

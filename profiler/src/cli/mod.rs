@@ -4,6 +4,7 @@ mod control;
 mod diff;
 mod doctor;
 mod export;
+mod extras;
 mod output;
 mod record;
 mod report;

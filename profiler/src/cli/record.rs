@@ -6,21 +6,18 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::{Args, ValueEnum, value_parser};
+use clap::{Args, value_parser};
 
+use super::extras::ExtraArguments;
 use super::shared::TargetArguments;
 use super::values;
-use crate::analysis::{self, Query};
+use crate::analysis::{self, Query, View};
 use crate::binary::catalogue::Catalogue;
 use crate::record::launcher::{self, Options, Outcome, Terms};
 use crate::report::{self, Format, Screen, printable, shell_path};
 use crate::store::{Stored, job};
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Extra {
-    /// Every context switch and wake-up, rather than a sample of the short waits
-    Switches,
-}
+const ROWS_SHOWN: usize = 15;
 
 #[derive(Args)]
 #[command(mut_group("target", |group| group.required(true)))]
@@ -39,9 +36,8 @@ pub struct Arguments {
     /// CPU samples a second [default: about 940, easing to 190 after ten seconds]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = value_parser!(u32).range(1..))]
     frequency: Option<u32>,
-    /// Record more, at a cost
-    #[arg(long, value_enum, value_name = "WHAT", value_delimiter = ',', ignore_case = true)]
-    with: Vec<Extra>,
+    #[command(flatten)]
+    extras: ExtraArguments,
     /// Start paused, and resume after this time
     #[arg(long, value_name = "TIME", value_parser = values::duration)]
     delay: Option<Duration>,
@@ -63,6 +59,17 @@ pub struct Arguments {
     /// Under sudo, run the command as root, and let root own the result
     #[arg(long)]
     as_root: bool,
+    /// At the end, print this view in place of the summary
+    #[arg(
+        long,
+        value_enum,
+        value_name = "NAME",
+        default_value_t,
+        ignore_case = true,
+        hide_possible_values = true,
+        hide_default_value = true
+    )]
+    view: View,
     /// Print no progress and no summary
     #[arg(short, long)]
     quiet: bool,
@@ -79,13 +86,13 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         |directory: &PathBuf| anyhow::Ok(std::path::absolute(directory)?.to_string_lossy().into_owned());
     let source_directories = source_dir.iter().map(whole).collect::<Result<_>>()?;
     let (frequency_hz, is_paused, max_bytes) = (arguments.frequency, arguments.paused, arguments.max_size);
-    let every_switch = arguments.with.contains(&Extra::Switches);
+
     let terms = Terms {
         frequency_hz,
         duration,
         delay,
         is_paused,
-        every_switch,
+        extras: arguments.extras.extras(),
         max_bytes,
         source_directories,
         verbose,
@@ -104,12 +111,12 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         if !binary_dir.is_empty() {
             super::resolve::amend(&directory, &binary_dir, &Catalogue::new(&binary_dir, false)?)?;
         }
-        if quiet { Ok(()) } else { summarise(Stored::open(&directory)?) }
+        if quiet { Ok(()) } else { summarise(Stored::open(&directory)?, arguments.view) }
     };
     super::exit_code(result.and_then(|directory| directory.map_or(Ok(()), finish)), status)
 }
 
-fn summarise(result: Stored) -> Result<()> {
+fn summarise(result: Stored, view: View) -> Result<()> {
     // The other nodes have their own ends, so no rank can speak for them. One says where to look.
     let nodes = std::env::var("SLURM_STEP_NUM_NODES").ok().and_then(|nodes| nodes.parse().ok()).unwrap_or(1);
     if let Some(job) = result
@@ -126,7 +133,8 @@ fn summarise(result: Stored) -> Result<()> {
         }
         return Ok(());
     }
-    let analysis = analysis::analyse(vec![result], &Query::default())?;
+    let analysis =
+        analysis::analyse(vec![result], &Query { view, limit: Some(ROWS_SHOWN), ..Query::default() })?;
     // After a hang-up there is nobody to read it.
     _ = report::write(&analysis, Format::Text, Screen::of(&io::stderr()), &mut BufWriter::new(io::stderr()));
     Ok(())

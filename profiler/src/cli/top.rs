@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::{Args, value_parser};
 
+use super::extras::ExtraArguments;
 use super::shared::{ReadingArguments, TargetArguments};
 use super::values;
 use crate::analysis::Filter;
@@ -26,6 +27,8 @@ pub struct Arguments {
     /// CPU samples a second [default: about 940, easing to 190 after ten seconds]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = value_parser!(u32).range(1..))]
     frequency: Option<u32>,
+    #[command(flatten)]
+    extras: ExtraArguments,
     /// Under sudo, stay root: for the command, for reading its files, and as the owner of what is saved
     #[arg(long)]
     as_root: bool,
@@ -33,14 +36,14 @@ pub struct Arguments {
     reading: ReadingArguments,
 }
 
-pub fn run(Arguments { target, window, frequency, as_root, reading }: Arguments) -> Result<ExitCode> {
+pub fn run(Arguments { target, window, frequency, extras, as_root, reading }: Arguments) -> Result<ExitCode> {
     tui::require_terminal(
         "Use `profiler record --duration 10s` on the same target, and then `profiler report`",
     )?;
     ensure!(WINDOWS.contains(&window), "--window must be from 2s to 1h. For longer, use `profiler record`");
     let (query, inbox) = (reading.query(Filter::default())?, Inbox::default());
     let options = Options {
-        terms: Terms { frequency_hz: frequency, ..Terms::default() },
+        terms: Terms { frequency_hz: frequency, extras: extras.extras(), ..Terms::default() },
         as_root,
         ..target.options()?
     };

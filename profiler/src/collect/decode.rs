@@ -53,6 +53,9 @@ impl Decoder {
             kind::TICK | kind::OCCUPANT | kind::STRANGER | kind::IDLE_END => {
                 Event::Sighting(Box::new(take(&mut { whole })?), self.period_ns)
             }
+            kind::FAULT => self.stack(whole, Loss::Counts, |stack, _| Event::Fault(stack))?,
+            kind::OVERFLOW => self.stack(whole, Loss::Counts, |stack, _| Event::Overflow(stack))?,
+            kind::COUNTS => Event::Counts(Box::new(take(&mut { whole })?)),
             kind::FILE => Event::File(Box::new(take(&mut { whole })?)),
             kind::SLOW_REQUEST => Event::SlowRequest(Box::new(take(&mut { whole })?)),
             kind::PAGE => {

@@ -5,9 +5,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytemuck::Pod;
 use profiler_common::block::{Account, Slow, Totals};
-use profiler_common::wire::{Capture, File, Glimpse, Report, Sighting, ThreadKey};
+use profiler_common::wire::{Capture, Counts, File, Glimpse, Report, Sighting, ThreadKey};
 
 use crate::kernel::meters::Meter;
+use crate::kernel::placement::Pages;
 use crate::kernel::proc::Mapping;
 use crate::model::Loss;
 
@@ -41,6 +42,14 @@ pub enum Event {
     /// A wait in progress. Its time is when the bytes had been read.
     Sleeper(Box<RawStack>),
     Submission(Box<RawStack>),
+    Fault(Box<RawStack>),
+    /// Where a counter overflowed. The counts with the same time belong to it.
+    Overflow(Box<RawStack>),
+    Counts(Box<Counts>),
+    Placed {
+        pid: u32,
+        pages: Pages,
+    },
     /// With the sampling period of the moment.
     Sighting(Box<Sighting>, u64),
     File(Box<File>),

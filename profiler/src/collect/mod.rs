@@ -1,6 +1,7 @@
 //! Loads the probes, points them at the target, and turns what they send into events in time order.
 
 mod census;
+mod counters;
 mod decode;
 mod drain;
 mod event;
@@ -18,6 +19,7 @@ use anyhow::{Result, ensure};
 use profiler_common::wire::Counter;
 use tokio::sync::Notify;
 
+use self::counters::Counters;
 use self::drain::Drain;
 pub use self::event::{Batch, Event, RawStack};
 use self::node::Node;
@@ -25,7 +27,7 @@ use self::pace::Pace;
 use self::probes::Probes;
 pub use self::windows::StackWindows;
 use crate::kernel::{clock, cpus, support};
-use crate::model::{Loss, Settings, Target};
+use crate::model::{Extras, Loss, Settings, Target, Text};
 
 /// Things that can be unavailable.
 pub const WAIT_STACKS: &str = "wait stacks";
@@ -42,6 +44,8 @@ const MAX_ADOPTION_ROUNDS: usize = 32;
 pub struct Stream {
     pub batches: Receiver<Batch>,
     pub windows: StackWindows,
+    /// Each counter's name, and what one count of it is worth.
+    pub counters: Vec<(Text, f64)>,
 }
 
 /// A recording in progress.
@@ -64,18 +68,23 @@ impl Collection {
         target: &Target,
         frequency_hz: Option<u32>,
         is_paused: bool,
-        every_switch: bool,
+        extras: &Extras,
     ) -> Result<(Self, Stream)> {
         let cpus = cpus::online()?;
         let pace = Pace::new(frequency_hz, cpus.len());
-        let mut probes = Probes::load(target, cpus.len(), every_switch)?;
-        let settings =
-            Settings { every_switch, ..pace.settings(probes.wait_hook.as_deref().unwrap_or_default()) };
+        let mut counters = Counters::choose(extras)?;
+        let counter_names = counters.names();
+        let mut probes = Probes::load(target, cpus.len(), extras, counter_names.len())?;
+        let settings = Settings {
+            extras: extras.clone(),
+            ..pace.settings(probes.wait_hook.as_deref().unwrap_or_default())
+        };
+        probes.open_counters(&mut counters, &cpus, frequency_hz.map(|_| settings.frequency_hz.into()))?;
         let (sender, batches) = mpsc::channel();
         let moved = Arc::new(Notify::new());
         let drain = Drain::start(probes.take_outputs()?, pace, &cpus, sender, moved.clone())?;
         let (mut node, pids) = (
-            Node::new(&cpus),
+            Node::new(&cpus, counters, extras.counters),
             Vec::from_iter(if let Target::Command { pid, .. } = target { Some(*pid) } else { None }),
         );
         node.measure(&mut probes, &pids, false)?;
@@ -91,7 +100,7 @@ impl Collection {
             collection.probes.forget_chosen(pids)?;
         }
         let windows = collection.probes.take_windows()?;
-        Ok((collection, Stream { batches, windows }))
+        Ok((collection, Stream { batches, windows, counters: counter_names }))
     }
 
     /// What this machine cannot measure, and why.
@@ -106,11 +115,16 @@ impl Collection {
         errors
             .into_iter()
             .filter_map(|(what, error)| Some((what.to_owned(), format!("{:#}", error?))))
+            .chain(self.node.counters.unavailable.clone())
             .collect()
     }
 
     /// Reads the node's meters.
     pub fn measure(&mut self, is_last: bool) -> Result<()> {
+        if self.settings.extras.counters {
+            // Only a census finds the processes whose pages are to be placed.
+            self.census()?;
+        }
         self.drain.add(self.node.measure(&mut self.probes, &self.pids, is_last)?);
         Ok(())
     }
@@ -195,6 +209,7 @@ impl Collection {
             (Loss::Holders, Counter::UnqueuedWaits),
             (Loss::Requests, Counter::LostRequests),
             (Loss::Sightings, Counter::LostSightings),
+            (Loss::Counts, Counter::LostCounts),
             (Loss::Reports, Counter::LostReports),
             (Loss::Threads, Counter::LostThreads),
             (Loss::Switches, Counter::MissedSwitches),

@@ -7,14 +7,18 @@ use anyhow::Result;
 use profiler_common::block::{Account, Totals};
 use rustc_hash::FxHashMap;
 
+use super::counters::Counters;
 use super::event::Event;
 use super::probes::Probes;
 use crate::kernel::meters::{self, CgroupMounts, Meter, Value, Values, meter};
+use crate::kernel::patience::within_reason;
 use crate::kernel::perf::Migrations;
-use crate::kernel::{clock, cpus};
+use crate::kernel::{clock, cpus, placement};
 
 /// Power takes many files to read, and so is read only at one measurement in this many.
 const POWER_EVERY: u64 = 4;
+/// Reading where pages are takes at most one part in this many of the time.
+const PLACING_PARTS: u64 = 50;
 /// An account that has not moved for this many measurements makes room for others.
 const QUIET_MEASUREMENTS: u32 = 4;
 /// The most processes whose cgroups are looked up at one measurement.
@@ -55,6 +59,9 @@ pub struct Node {
     power: Panel,
     measurements: u64,
     migrations: Option<Migrations>,
+    pub counters: Counters,
+    /// When the places of pages may next be read, if they are wanted.
+    placing_at_ns: Option<u64>,
     mounts: CgroupMounts,
     /// The cgroups that the target has been in, and those above them, by path.
     quotas: BTreeMap<String, PathBuf>,
@@ -63,12 +70,14 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn new(cpus: &[u32]) -> Self {
+    pub fn new(cpus: &[u32], counters: Counters, places_pages: bool) -> Self {
         let (activity, power, quotas, accounts) = Default::default();
         Self {
             activity,
             power,
             measurements: 0,
+            counters,
+            placing_at_ns: places_pages.then_some(0),
             migrations: Migrations::open(cpus).ok(),
             mounts: CgroupMounts::find(),
             quotas,
@@ -86,6 +95,7 @@ impl Node {
                 .map(|counters| (meter("node", -1, "", "migrations"), Value::Total(counters.total()))),
         );
         self.add_quotas(pids, &mut values);
+        self.counters.measure(&mut values);
         let from_ns = self.activity.read_ns.unwrap_or(now_ns);
         let mut events = Vec::from_iter(self.activity.changes(values, now_ns));
         if self.measurements.is_multiple_of(POWER_EVERY) || is_last {
@@ -103,7 +113,22 @@ impl Node {
         }
         self.measurements += 1;
         events.push(Event::Io { from_ns, accounts: self.read_accounts(probes)? });
+        events.extend(self.place_pages(pids));
         Ok(events.into_iter().map(|event| (now_ns, event)).collect())
+    }
+
+    fn place_pages(&mut self, pids: &[u32]) -> Vec<Event> {
+        let start_ns = clock::now_ns();
+        let Some(next_ns) = self.placing_at_ns.as_mut().filter(|next_ns| **next_ns <= start_ns) else {
+            return Vec::new();
+        };
+        let nodes = cpus::by_node().len();
+        let place = |&pid: &u32| {
+            Some(Event::Placed { pid, pages: within_reason(pid, move || placement::read(pid, nodes))?? })
+        };
+        let events = pids.iter().filter_map(place).collect();
+        *next_ns = start_ns + PLACING_PARTS * (clock::now_ns() - start_ns);
+        events
     }
 
     fn add_quotas(&mut self, pids: &[u32], values: &mut Values) {

@@ -53,10 +53,10 @@ impl Pace {
         Settings {
             event: "cpu-clock".to_owned(),
             frequency_hz: (SECOND_NS / self.first_period_ns) as u32,
-            every_switch: false,
+
             eased_frequency_hz: (SECOND_NS / self.eased_period_ns) as u32,
             wait_hook: wait_hook.to_owned(),
-            source_directories: Vec::new(),
+            ..Settings::default()
         }
     }
 

@@ -1,6 +1,7 @@
 //! The embedded probes: configured for this kernel and this target, loaded and attached.
 
 use std::io::Read;
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::thread;
 
@@ -15,12 +16,11 @@ use profiler_common::grid;
 use profiler_common::wire::{Counter, Sleep};
 
 use super::StackWindows;
+use super::counters::{Counters, Hooks};
 use crate::kernel::btf::Btf;
 use crate::kernel::symbols::SYMBOLS;
-use crate::kernel::{calls, cgroup, clock, meters, proc, support};
-use crate::model::Target;
-
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../probes/x86_64.o");
+use crate::kernel::{arch, calls, cgroup, clock, meters, proc, support};
+use crate::model::{Extras, Target};
 
 /// aya reads maps into plain arrays.
 type AccountWords = [u64; size_of::<Account>() / 8];
@@ -28,6 +28,10 @@ pub type TotalsWords = [u64; size_of::<Totals>() / 8];
 
 /// The most commands that one collector records at once.
 const MAX_COMMANDS: usize = 4096;
+/// How finely each of up to 32 CPUs samples its page faults.
+const FAULT_PARTS: u64 = 256;
+/// The least size of a ring, whatever that of a page.
+const UNUSED_RING_BYTES: u32 = 64 << 10;
 /// Where older kernels take the stacks of waits.
 const SWITCH_FUNCTION: &str = "finish_task_switch";
 
@@ -40,7 +44,7 @@ fn ring_bytes(cpus: usize) -> (u32, u32) {
 /// The ends that the draining thread holds.
 pub struct Outputs {
     /// Stacks before threads: whatever a stack refers to was sent before it.
-    pub rings: [RingBuf<MapData>; 3],
+    pub rings: [RingBuf<MapData>; 4],
     pub logger: Option<EbpfLogger<&'static dyn log::Log>>,
     /// The program for the timers to run.
     pub sampler: ProgramFd,
@@ -53,6 +57,7 @@ pub struct Probes {
     pub wait_hook: Result<String>,
     pub kernel_locks: Result<()>,
     pub block_io: Result<()>,
+    page_faults: Result<()>,
     /// Whether the probes, rather than a driver, time the CPUs' sleep.
     times_sleep: bool,
     origin_ns: u64,
@@ -60,7 +65,8 @@ pub struct Probes {
 
 impl Probes {
     /// Loads and attaches everything but the timers. Nothing is recorded until the gate opens.
-    pub fn load(target: &Target, cpus: usize, every_switch: bool) -> Result<Self> {
+    pub fn load(target: &Target, cpus: usize, extras: &Extras, counters: usize) -> Result<Self> {
+        let every_switch = extras.every_switch;
         support::privilege().and_then(|()| support::own_proc()).and_then(|()| support::no_lockdown())?;
         // It parses the kernel's BTF for itself, and does not share it.
         let loader = thread::spawn(EbpfLoader::new);
@@ -74,6 +80,10 @@ impl Probes {
             pid_namespace: proc::pid_namespace()?,
             grid_shift: grid::shift_for(cpus),
             every_switch: every_switch.into(),
+            counters: counters as u32,
+            finds_mappings: btf.has_function("bpf_find_vma").into(),
+            fault_parts: (if extras.counters { 8 * FAULT_PARTS } else { FAULT_PARTS }) * 32
+                / cpus.max(32) as u64,
             call_reasons: calls::reasons(),
             call_files: calls::files(),
             ..bytemuck::Zeroable::zeroed()
@@ -92,8 +102,9 @@ impl Probes {
             .map_max_entries("STACK_RING", stack_bytes)
             .map_max_entries("THREAD_RING", other_bytes)
             .map_max_entries("LOCK_RING", other_bytes)
+            .map_max_entries("OVERFLOW_RING", if counters > 0 { stack_bytes } else { UNUSED_RING_BYTES })
             .map_max_entries("CHOSEN", chosen.len().max(MAX_COMMANDS) as u32)
-            .load(OBJECT)
+            .load(arch::PROBES)
             .context("the kernel refused the probes' maps. `profiler doctor` checks the usual causes")?;
         let mut probes = Self {
             ebpf,
@@ -101,13 +112,14 @@ impl Probes {
             wait_hook: Ok(String::new()),
             kernel_locks: Ok(()),
             block_io: Ok(()),
+            page_faults: Ok(()),
             times_sleep: !meters::has_idle_driver(),
             origin_ns: 0,
         };
         for pid in chosen {
             probes.choose(*pid)?;
         }
-        probes.attach(&btf, &types, config.scope)?;
+        probes.attach(&btf, &types, &config)?;
         if verbose {
             probes.logger = Some(EbpfLogger::init(&mut probes.ebpf)?);
         }
@@ -115,7 +127,7 @@ impl Probes {
     }
 
     /// Verifying is slow, so each program has a thread.
-    fn attach(&mut self, btf: &Btf, types: &aya::Btf, scope: u32) -> Result<()> {
+    fn attach(&mut self, btf: &Btf, types: &aya::Btf, config: &Config) -> Result<()> {
         let wait_hook = if btf.has_tracepoint("sched_exit_tp") { "sched_exit_tp" } else { SWITCH_FUNCTION };
         let has_kernel_locks = btf.has_tracepoint("contention_begin");
         let times_sleep = self.times_sleep;
@@ -123,7 +135,8 @@ impl Probes {
             "sched_exit_tp" | SWITCH_FUNCTION => name == wait_hook,
             "contention_begin" | "contention_end" => has_kernel_locks,
             "cpu_idle" => times_sleep,
-            "cgroup_attach_task" => scope == scope::CGROUP,
+            "cgroup_attach_task" => config.scope == scope::CGROUP,
+            "overflow" => config.counters > 0,
             _ => true,
         };
         let outcomes: Vec<_> = thread::scope(|threads| {
@@ -146,6 +159,7 @@ impl Probes {
             match name {
                 "sched_exit_tp" => self.wait_hook = outcome,
                 "cpu_idle" => self.times_sleep = outcome.is_ok(),
+                "page_fault" => self.page_faults = outcome.map(drop),
                 _ if name.starts_with("block_") || name.starts_with("writeback_") => {
                     outcome
                         .map(drop)
@@ -201,10 +215,34 @@ impl Probes {
 
     pub fn take_outputs(&mut self) -> Result<Outputs> {
         let mut ring = |name| anyhow::Ok(self.ebpf.take_map(name).context("a ring is missing")?.try_into()?);
-        let rings = [ring("STACK_RING")?, ring("LOCK_RING")?, ring("THREAD_RING")?];
-        let sampler =
-            self.with_program("cpu_sample", |program: &mut PerfEvent| Ok(program.fd()?.try_clone()?))?;
-        Ok(Outputs { rings, logger: self.logger.take(), sampler })
+        let rings = [ring("STACK_RING")?, ring("OVERFLOW_RING")?, ring("LOCK_RING")?, ring("THREAD_RING")?];
+        Ok(Outputs { rings, logger: self.logger.take(), sampler: self.for_events("cpu_sample")? })
+    }
+
+    fn for_events(&mut self, name: &str) -> Result<ProgramFd> {
+        self.with_program(name, |program: &mut PerfEvent| Ok(program.fd()?.try_clone()?))
+    }
+
+    pub fn open_counters(
+        &mut self,
+        counters: &mut Counters,
+        cpus: &[u32],
+        frequency_hz: Option<u64>,
+    ) -> Result<()> {
+        let faults =
+            std::mem::replace(&mut self.page_faults, Ok(())).and_then(|()| self.for_events("page_fault"));
+        counters.open_faults(cpus, faults.as_ref().map(AsFd::as_fd).map_err(|error| anyhow!("{error:#}")));
+        counters.open_controllers();
+        if counters.names().is_empty() {
+            return Ok(());
+        }
+        let overflow = self.for_events("overflow")?;
+        let map = |index| match self.ebpf.map(&format!("COUNTER_{index}")) {
+            Some(Map::PerfEventArray(map)) => Ok(map.fd().as_fd()),
+            _ => Err(anyhow!("the probe object has no map for counter {index}")),
+        };
+        let maps = (0..counters.names().len()).map(map).collect::<Result<_>>()?;
+        counters.open(cpus, &Hooks { maps, overflow: overflow.as_fd() }, frequency_hz)
     }
 
     pub fn take_windows(&mut self) -> Result<StackWindows> {

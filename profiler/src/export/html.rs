@@ -10,9 +10,11 @@ use crate::report::text::draw;
 use crate::store::Stored;
 
 const STEPS: usize = 240;
-const TABLES: [(&str, View, usize); 10] = [
+const TABLES: [(&str, View, usize); 12] = [
     ("Timeline", View::Timeline, 64),
     ("Hotspots", View::Hotspots, 25),
+    ("Loops", View::Loops, 15),
+    ("Pages", View::MemoryAccess, 15),
     ("Locks", View::Locks, 15),
     ("Holders", View::Holders, 15),
     ("Waits", View::Waits, 15),

@@ -9,8 +9,19 @@ pub fn online() -> Result<Vec<u32>> {
     parse_list(&list).with_context(|| format!("{PATH} holds {list:?}, which is not a list of CPUs"))
 }
 
+/// The CPUs of each NUMA node. A node may have none, or be missing.
+pub fn by_node() -> Vec<Vec<u32>> {
+    let list =
+        |name: &str| parse_list(&std::fs::read_to_string(format!("/sys/devices/system/node/{name}")).ok()?);
+    let last = list("online").and_then(|nodes| nodes.last().copied());
+    last.into_iter()
+        .flat_map(|last| 0..=last)
+        .map(|node| list(&format!("node{node}/cpulist")).unwrap_or_default())
+        .collect()
+}
+
 /// Parses the kernel's notation, `0-3,8,10-11`.
-fn parse_list(list: &str) -> Option<Vec<u32>> {
+pub(super) fn parse_list(list: &str) -> Option<Vec<u32>> {
     let mut cpus = Vec::new();
     for range in list.trim().split(',') {
         let (first, last) = range.split_once('-').unwrap_or((range, range));

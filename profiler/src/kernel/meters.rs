@@ -41,7 +41,7 @@ fn totals<const N: usize>(
     values.extend(totals.map(|(metric, total)| (meter(subject, cpu, name, metric), Value::Total(total))));
 }
 
-fn text(path: impl AsRef<Path>) -> Option<String> {
+pub(super) fn text(path: impl AsRef<Path>) -> Option<String> {
     fs::read_to_string(path).ok().map(|text| text.trim().to_owned())
 }
 
@@ -50,7 +50,7 @@ fn number(path: impl AsRef<Path>) -> Option<u64> {
 }
 
 /// The number after a word, in a file of words and numbers.
-fn field(text: &str, key: &str) -> Option<u64> {
+pub(super) fn field(text: &str, key: &str) -> Option<u64> {
     text.split([' ', '\n', '=']).skip_while(|word| *word != key).nth(1)?.parse().ok()
 }
 
@@ -161,7 +161,7 @@ pub fn block_device(major: u32, minor: u32) -> BlockDevice {
     }
 }
 
-fn entries(directory: PathBuf) -> impl Iterator<Item = PathBuf> {
+pub(super) fn entries(directory: PathBuf) -> impl Iterator<Item = PathBuf> {
     fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 

@@ -35,12 +35,22 @@ pub enum Notice {
     Throttled,
 }
 
-/// Opens a software event on everything that one CPU runs.
-fn open(mut attr: perf_event_attr, cpu: u32) -> io::Result<File> {
-    (attr.size, attr.type_) = (size_of::<perf_event_attr>() as u32, sys::PERF_TYPE_SOFTWARE);
-    let flags = sys::PERF_FLAG_FD_CLOEXEC.into();
+/// Opens an event on everything that one CPU runs.
+pub(super) fn open_event(
+    mut attr: perf_event_attr,
+    cpu: u32,
+    leader: Option<BorrowedFd>,
+) -> io::Result<File> {
+    attr.size = size_of::<perf_event_attr>() as u32;
+    let (leader, flags) = (leader.map_or(-1, |leader| leader.as_raw_fd()), sys::PERF_FLAG_FD_CLOEXEC.into());
     // SAFETY: `attr` is valid, and the new descriptor is ours.
-    Ok(unsafe { File::from_raw_fd(Errno::result(perf_event_open(&mut attr, -1, cpu as i32, -1, flags))?) })
+    Ok(unsafe {
+        File::from_raw_fd(Errno::result(perf_event_open(&mut attr, -1, cpu as i32, leader, flags))?)
+    })
+}
+
+fn open(attr: perf_event_attr, cpu: u32) -> io::Result<File> {
+    open_event(perf_event_attr { type_: sys::PERF_TYPE_SOFTWARE, ..attr }, cpu, None)
 }
 
 fn read_count(mut event: &File) -> u64 {

@@ -17,7 +17,7 @@ table! {
         build_id: Text,
         /// Its length.
         bytes: i32,
-        /// Its assembly, in Intel's syntax, with the name of any function that it calls.
+        /// Its assembly, on x86-64 in Intel's syntax, with the name of any function that it calls.
         text: Text,
         /// The functions whose code it is: inlined ones, innermost first, and then the one that holds them. Empty without debug data.
         functions: Vec<Text>,

@@ -1,5 +1,6 @@
 //! The types that a column can have. All are non-null, and signed, so that every reader takes them alike.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -18,6 +19,10 @@ pub trait Column: Sized + 'static {
     fn encode<'a>(values: impl Iterator<Item = &'a Self>) -> ArrayRef;
     /// `None` if the array has another type.
     fn decode(array: &dyn Array) -> Option<impl Iterator<Item = Self>>;
+
+    fn stack(&self) -> Option<StackId> {
+        (self as &dyn Any).downcast_ref().copied()
+    }
 }
 
 macro_rules! number {

@@ -16,7 +16,7 @@ pub struct Rows<T> {
 }
 
 /// A row type that knows its place in a [`Part`].
-pub trait InPart: Row {
+pub trait InPart: Row + 'static {
     fn of(part: &Part) -> &Rows<Self>;
     fn of_mut(part: &mut Part) -> &mut Rows<Self>;
 }
@@ -52,6 +52,13 @@ macro_rules! part {
         })*
 
         impl Part {
+            pub const TABLES: &[&str] = &[$(<$row>::TABLE,)*];
+
+            /// Hands over each stack that a row names, but for the rows of `stacks` itself.
+            pub fn each_stack(&self, mut visit: impl FnMut(StackId)) {
+                $(self.$field.settled.iter().chain(&self.$field.provisional).for_each(|row| row.each_stack(&mut visit));)*
+            }
+
             pub fn each_table(action: &mut impl EachTable) -> Result<()> {
                 $(action.visit::<$row>()?;)*
                 Ok(())
@@ -72,20 +79,23 @@ macro_rules! part {
     };
 }
 
+// A table comes before those that refer to it.
 part! {
     frames: Frame,
     stacks: Stack,
     threads: Thread,
+    locks: Lock,
     ledger: Entry,
     samples: Sample,
     waits: Wait,
     activity: Activity,
-    locks: Lock,
     releases: Release,
     contentions: Contention,
     io: Io,
     requests: Request,
     system: Reading,
+    counts: Count,
+    placements: Placement,
     instructions: Instruction,
     sources: SourceFile,
     modules: ModuleFile,

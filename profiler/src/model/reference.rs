@@ -53,6 +53,8 @@ fn the_reference_page_is_current() {
         table::<Io>(),
         table::<Request>(),
         table::<Reading>(),
+        table::<Count>(),
+        table::<Placement>(),
         table::<Stack>(),
         table::<Frame>(),
         table::<Instruction>(),

@@ -84,6 +84,8 @@ impl Part {
             )
         });
         retain(&mut self.requests, |row| cuts.instant(&mut row.time_ns));
+        retain(&mut self.counts, |row| cuts.instant(&mut row.time_ns));
+        retain(&mut self.placements, |row| cuts.instant(&mut row.time_ns));
         retain(&mut self.system, |row| {
             let amount = (!row.is_level()).then_some(&mut row.value);
             cuts.span(&mut row.time_ns, &mut row.end_ns, amount)

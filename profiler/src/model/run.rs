@@ -30,6 +30,14 @@ pub struct Run {
     pub architecture: String,
     /// The CPUs that were online at the start, all of which are sampled.
     pub cpus: Vec<u32>,
+    /// The CPUs of each NUMA node.
+    pub numa_nodes: Vec<Vec<u32>>,
+    /// The CPU's widest vector instructions, and their width. Empty and 0 if they were not noted.
+    pub vector_instructions: String,
+    pub vector_bits: u32,
+    /// The tables that it was written with. Any that came later read as empty.
+    #[serde(default = "first_tables")]
+    pub tables: Vec<String>,
     pub target: Target,
     pub settings: Settings,
     /// What this machine could not measure, and why.
@@ -42,6 +50,12 @@ pub struct Run {
     pub marks: Vec<Mark>,
     /// If `--max-size` has thinned the result, the least time that a sample or a wait stands for. Otherwise 0.
     pub grain_ns: i64,
+}
+
+/// Those of a result that does not list its own.
+fn first_tables() -> Vec<String> {
+    let names = "frames stacks threads locks ledger samples waits activity releases contentions io requests system instructions sources modules";
+    names.split(' ').map(str::to_owned).collect()
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -57,6 +71,10 @@ pub struct Mark {
 }
 
 impl Run {
+    /// Keys of `unavailable` that views ask about.
+    pub const HARDWARE: &str = "hardware counters";
+    pub const PAGE_FAULTS: &str = "page faults";
+
     /// When recorded time began, by the wall.
     pub fn zero_unix_ns(&self) -> i64 {
         let waited = self.pauses.iter().filter(|pause| pause.time_ns == 0);
@@ -100,10 +118,22 @@ pub struct Settings {
     pub eased_frequency_hz: u32,
     /// The hook that took the stacks of waits.
     pub wait_hook: String,
-    /// Whether every wait was kept, rather than a sample of the short ones.
-    pub every_switch: bool,
+    #[serde(flatten)]
+    pub extras: Extras,
     /// Where the user said that the sources are.
     pub source_directories: Vec<String>,
+}
+
+/// What is recorded only when it is asked for.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Extras {
+    /// Every wait, rather than a sample of the short ones.
+    pub every_switch: bool,
+    /// The CPU's usual counters, the memory's bandwidth, and where pages are.
+    pub counters: bool,
+    /// Further events, as they were named.
+    pub events: Vec<String>,
 }
 
 /// What the collector used. The probes' own time falls on the target, and is not in here.
@@ -125,6 +155,7 @@ vocabulary! {
         Holders = "holders", "Waits that found no room in the probes' table of locks. No holder is charged for them.";
         Requests = "requests", "Block requests whose owner found no room in the probes' table.";
         Sightings = "sightings", "Notes of tasks outside the target that the collector had no room for.";
+        Counts = "counts", "Stacks of page faults and of counters that it had no room for. A counter's next one makes up for it.";
         Reports = "ledger-reports", "Ledger reports that it had no room for. The thread's next one makes up for it.";
         Threads = "threads", "Times that the kernel had no storage for a new thread. A checkpoint adopts it if it lives that long.";
         Switches = "switches", "Context switches that the kernel counted and the probes did not see.";

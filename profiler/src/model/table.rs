@@ -25,6 +25,9 @@ pub trait Row: Default + Clone {
     /// A column that the batch lacks keeps its default.
     fn decode(batch: &RecordBatch) -> Result<Vec<Self>>;
 
+    /// Hands over each stack that it refers to.
+    fn each_stack(&self, visit: &mut impl FnMut(super::StackId));
+
     fn schema() -> SchemaRef {
         let fields =
             Self::columns().into_iter().map(|column| Field::new(column.name, column.data_type, false));
@@ -58,6 +61,10 @@ macro_rules! table {
 
             fn encode(rows: &[Self]) -> Vec<arrow::array::ArrayRef> {
                 vec![$(Column::encode(rows.iter().map(|row| &row.$name)),)*]
+            }
+
+            fn each_stack(&self, visit: &mut impl FnMut(super::StackId)) {
+                $(self.$name.stack().filter(|_| $table != "stacks").into_iter().for_each(&mut *visit);)*
             }
 
             fn decode(batch: &arrow::array::RecordBatch) -> anyhow::Result<Vec<Self>> {

@@ -18,7 +18,7 @@ use super::protocol::{Line, Plan, Progress, Reply, Request, Sink};
 use super::signals::Signals;
 use crate::collect::Collection;
 use crate::kernel::symbols::SYMBOLS;
-use crate::kernel::{child, support};
+use crate::kernel::{arch, child, cpus, support};
 use crate::model::{FORMAT, Run, Settings, Target};
 
 /// With the time to write a part, a kill loses less than five seconds.
@@ -83,7 +83,7 @@ async fn record(plan: Plan, launchers: &mut Launchers) -> Result<()> {
         &plan.target,
         terms.frequency_hz,
         terms.is_paused || terms.delay.is_some(),
-        terms.every_switch,
+        &terms.extras,
     )?;
     let after = |duration: Option<Duration>| {
         Instant::now().checked_add(duration?.saturating_add(terms.delay.unwrap_or_default()))
@@ -188,7 +188,11 @@ fn describe(collection: &Collection, plan: &Plan) -> Result<Run> {
     let start = collection.origin.1;
     let start_unix_ns = start.duration_since(UNIX_EPOCH)?.as_nanos() as i64;
     let host = nix::unistd::gethostname()?.to_string_lossy().into_owned();
+    let (vector_instructions, vector_bits) = arch::cpu::vectors();
     Ok(Run {
+        numa_nodes: cpus::by_node(),
+        vector_instructions: vector_instructions.to_owned(),
+        vector_bits,
         format: FORMAT,
         profiler_version: env!("CARGO_PKG_VERSION").to_owned(),
         recording: format!("{host}-{start_unix_ns}"),

@@ -5,7 +5,7 @@ use anyhow::Result;
 use crate::collect::Collection;
 use crate::kernel::btf::{self, Btf};
 use crate::kernel::support;
-use crate::model::Target;
+use crate::model::{Extras, Run, Target};
 
 pub enum Verdict {
     Fine(String),
@@ -47,8 +47,12 @@ pub fn examine() -> Vec<Check> {
 
 /// Records nothing but this process, for an instant.
 fn try_probes() -> Result<Vec<Check>> {
-    let (collection, _batches) =
-        Collection::start(&Target::Processes { pids: vec![std::process::id()] }, None, false, false)?;
+    let (collection, _batches) = Collection::start(
+        &Target::Processes { pids: vec![std::process::id()] },
+        None,
+        false,
+        &Extras { counters: true, ..Extras::default() },
+    )?;
     let (settings, mut unavailable) = (&collection.settings, collection.unavailable());
     let sampling =
         format!("{} on {} CPUs, at {} Hz", settings.event, collection.cpus.len(), settings.frequency_hz);
@@ -58,6 +62,8 @@ fn try_probes() -> Result<Vec<Check>> {
         (crate::collect::WAIT_STACKS, settings.wait_hook.clone()),
         (crate::collect::KERNEL_LOCKS, "contention_begin and contention_end".to_owned()),
         (crate::collect::BLOCK_IO, "the block tracepoints".to_owned()),
+        (Run::PAGE_FAULTS, "the kernel's software event".to_owned()),
+        (Run::HARDWARE, "the CPU's own, for --with counters".to_owned()),
         (crate::collect::KERNEL_NAMES, "/proc/kallsyms".to_owned()),
     ];
     let check = |(subject, text)| Check {

@@ -42,7 +42,7 @@ pub enum Destination {
 
 /// Returns a receiver that hears when the result is finished, or cannot be written.
 pub fn start(
-    Stream { batches, windows }: Stream,
+    Stream { batches, windows, counters }: Stream,
     origin_ns: u64,
     run: Run,
     destination: Destination,
@@ -54,7 +54,12 @@ pub fn start(
     let window_ns =
         if let Destination::Window { length_ns, .. } = destination { Some(length_ns) } else { None };
     let unwind = move || {
-        assemble(batches, Assembler::new(origin_ns, cpus, &target, window_ns, windows), &counts, &sender)
+        assemble(
+            batches,
+            Assembler::new(origin_ns, cpus, &target, window_ns, windows, counters),
+            &counts,
+            &sender,
+        )
     };
     thread::Builder::new().name("profiler-unwind".to_owned()).spawn(unwind)?;
     let next = move || deliveries.recv().context("the thread that unwinds has failed");

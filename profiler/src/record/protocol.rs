@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::net::UnixStream;
 
-use crate::model::Target;
+use crate::model::{Extras, Target};
 
 #[derive(Serialize, Deserialize)]
 pub struct Plan {
@@ -29,7 +29,7 @@ pub struct Terms {
     pub duration: Option<Duration>,
     pub delay: Option<Duration>,
     pub is_paused: bool,
-    pub every_switch: bool,
+    pub extras: Extras,
     pub max_bytes: Option<u64>,
     pub source_directories: Vec<String>,
     pub verbose: bool,

@@ -5,6 +5,7 @@ use profiler_common::wire::{Capture, MAX_WINDOWS, PAGE_BYTES, user_part};
 use super::lock_kinds::{self, Clues};
 use super::waits::{self, Place, Wake};
 use super::{Assembler, kernel_frames};
+use crate::binary::arch::frames::spinlock;
 use crate::collect::RawStack;
 use crate::kernel::patience::within_reason;
 use crate::kernel::proc;
@@ -13,7 +14,7 @@ use crate::model::{
 };
 
 impl Assembler {
-    fn stack_of(&mut self, stack: &RawStack, thread: &Thread) -> StackId {
+    pub(super) fn stack_of(&mut self, stack: &RawStack, thread: &Thread) -> StackId {
         let (stack_id, needed) = self.catalogue.stack(stack, self.processes.space(thread.pid));
         if !needed.is_empty() || stack.capture.user_part == user_part::CAPPED {
             self.windows.learn(stack.capture.thread, &needed);
@@ -22,7 +23,7 @@ impl Assembler {
     }
 
     /// The thread of a capture. If it is unknown, the capture is lost.
-    fn thread_of(&mut self, capture: &Capture, loss: Loss) -> Option<Thread> {
+    pub(super) fn thread_of(&mut self, capture: &Capture, loss: Loss) -> Option<Thread> {
         let thread = self.threads.get(capture.thread).map(|thread| thread.row.clone());
         thread.or_else(|| {
             self.lose(loss, 1);
@@ -69,9 +70,9 @@ impl Assembler {
             return (clues.futex_kind(&capture.object, &capture.registers, &lock.name), lock.id, true);
         }
         let (kind, contended) = clues.running_kind(capture.occasion.kernel_lock);
-        let spinlock = (contended && clues.is_in_spinlock())
-            .then(|| self.locks.word(capture.registers.arguments()[0], true, thread, space));
-        (kind, spinlock.map_or(LockId::NONE, |lock| lock.id), contended)
+        let lock = (contended && clues.is_in_spinlock())
+            .then(|| self.locks.word(spinlock(&capture.registers), true, thread, space));
+        (kind, lock.map_or(LockId::NONE, |lock| lock.id), contended)
     }
 
     /// The place of a wait whose stack is known.

@@ -8,7 +8,7 @@ use profiler_common::wire::File;
 
 use super::space::AddressSpace;
 use super::text;
-use crate::binary::code;
+use crate::binary::{arch, code};
 use crate::kernel::patience::within_reason;
 use crate::kernel::proc::{self, Mapping};
 use crate::model::{FileKind, Text, Thread};
@@ -71,7 +71,7 @@ pub struct Faults {
 impl Faults {
     pub fn file(&mut self, registers: &Registers, thread: &Thread, space: &AddressSpace) -> Option<Named> {
         let (module, offset) = space.find(registers.ip)?;
-        let addresses = code::accesses(
+        let addresses = arch::code::accesses(
             &module.binary.as_ref()?.file.read(offset..offset + code::MAX_INSTRUCTION_BYTES)?,
             registers,
         );

@@ -53,13 +53,13 @@ impl Ages {
         );
         self.locks.extend(part.locks.settled.iter().map(|lock| (lock.lock_id, now_ns)));
         let waits = part.waits.settled.iter().chain(&part.waits.provisional);
-        let named = waits
-            .flat_map(|row| [(row.stack_id, row.lock_id), (row.waker_stack_id, LockId::NONE)])
-            .chain(part.samples.settled.iter().map(|row| (row.stack_id, row.lock_id)))
-            .chain(part.releases.settled.iter().map(|row| (row.stack_id, row.lock_id)))
-            .chain(part.contentions.settled.iter().map(|row| (row.stack_id, row.lock_id)))
-            .chain(part.requests.settled.iter().map(|row| (row.stack_id, LockId::NONE)));
-        for (stack, lock) in named.chain(held) {
+        let locks = waits
+            .map(|row| row.lock_id)
+            .chain(part.samples.settled.iter().map(|row| row.lock_id))
+            .chain(part.releases.settled.iter().map(|row| row.lock_id))
+            .chain(part.contentions.settled.iter().map(|row| row.lock_id));
+        part.each_stack(|stack| _ = self.stacks.entry(stack).and_modify(|(used_ns, _)| *used_ns = now_ns));
+        for (stack, lock) in locks.map(|lock| (StackId::NONE, lock)).chain(held) {
             self.stacks.entry(stack).and_modify(|(used_ns, _)| *used_ns = now_ns);
             self.locks.entry(lock).and_modify(|used_ns| *used_ns = now_ns);
         }

@@ -125,7 +125,7 @@ impl Frames {
             return Site { frame, rule: Some(Rule::Last(Ending::Coroutine)), ..Site::default() };
         }
         let frame = self.add_located(module, address, false);
-        if code.is_at_pause() {
+        if code.is_at_pause(&self.rows[frame.index()].function) {
             self.pauses.insert(frame);
         }
         if self.rows[frame.index()].is_openmp()

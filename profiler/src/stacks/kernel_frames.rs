@@ -21,7 +21,13 @@ const TRACING: [&str; 11] = [
 ];
 
 /// The ways into an interrupt, hard or soft.
-const INTERRUPT_ENTRIES: [&str; 8] = [
+const INTERRUPT_ENTRIES: [&str; 14] = [
+    "el0_interrupt",
+    "el1_interrupt",
+    "gic_handle_irq",
+    "do_interrupt_handler",
+    "call_on_irq_stack",
+    "____do_softirq",
     "asm_sysvec_",
     "sysvec_",
     "__sysvec_",

@@ -161,7 +161,6 @@ impl Clues {
         self.futex_kind(&capture.object, &capture.registers, "") == LockKind::Join
     }
 
-    /// `pthread_spin_lock` keeps its argument in its register throughout.
     pub fn is_in_spinlock(self) -> bool {
         self.kind == LockKind::Spinlock && !self.in_kernel
     }
@@ -196,7 +195,7 @@ pub fn owner(kind: LockKind, object: &Object, registers: &Registers, words: &[u3
     Some(tid).filter(|&tid| tid != 0)
 }
 
-#[cfg(test)]
+#[cfg(all(test, target_arch = "x86_64"))]
 mod tests {
     use super::*;
 

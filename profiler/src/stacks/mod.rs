@@ -9,6 +9,7 @@ mod forgetting;
 mod frames;
 mod generated;
 mod generated_frames;
+mod hardware;
 mod kernel_frames;
 mod lines;
 mod lock_kinds;
@@ -66,6 +67,7 @@ pub struct Assembler {
     threads: Threads,
     catalogue: Catalogue,
     windows: StackWindows,
+    counters: Vec<(Text, f64)>,
     pauses: pauses::Pauses,
     locks: Locks,
     faults: files::Faults,
@@ -86,6 +88,7 @@ impl Assembler {
         target: &Target,
         window_ns: Option<i64>,
         windows: StackWindows,
+        counters: Vec<(Text, f64)>,
     ) -> Self {
         let mut processes = Processes::default();
         if let Target::Command { pid, .. } = target {
@@ -101,6 +104,7 @@ impl Assembler {
             threads: Threads::new(origin),
             catalogue,
             windows,
+            counters,
             pauses: pauses::Pauses::default(),
             locks,
             faults,
@@ -132,6 +136,10 @@ impl Assembler {
                 }
             }
             Event::Submission(stack) => self.submission(&stack),
+            Event::Fault(stack) => self.fault(&stack),
+            Event::Overflow(stack) => self.overflow(&stack),
+            Event::Counts(counts) => self.counts(&counts),
+            Event::Placed { pid, pages } => self.placed(time_ns, pid, pages),
             Event::Sighting(sighting, period_ns) => self.sighting(&sighting, period_ns),
             Event::File(file) => {
                 if let Some(thread) = self.threads.get(file.thread) {

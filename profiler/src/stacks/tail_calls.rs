@@ -24,7 +24,7 @@ pub fn between(callee: &Site, caller: &Site, space: &AddressSpace) -> Option<Vec
         return None;
     }
     let search = Search { goal, space };
-    let called = search.resolve(from, &from.binary.as_ref()?.callee(caller.address, caller.code)?);
+    let called = search.resolve(from, &from.binary.as_ref()?.callee(caller.code)?);
     search.path(&called, MAX_HOPS).or_else(|| {
         // The trail is lost, but the call did go to this function, and it does have a way out.
         let [function] = &called[..] else { return None };

@@ -245,6 +245,10 @@ impl Threads {
         self.by_pid.get(&pid).copied()
     }
 
+    pub fn first_living(&self, pid: u32) -> Option<ThreadId> {
+        self.living().filter(|thread| thread.pid == pid as i32).map(|thread| thread.thread_id).min()
+    }
+
     pub fn living(&self) -> impl Iterator<Item = &Thread> {
         self.by_key.values().map(|thread| &thread.row).filter(|row| row.alive)
     }

@@ -32,8 +32,8 @@ impl Place {
         let (registers, object) = (&capture.registers, &capture.object);
         let known = !registers.is_32_bit()
             && !matches!(capture.user_part, user_part::KERNEL_THREAD | user_part::MISSED);
-        let Some(call) = calls::call(registers.call).filter(|_| known) else { return Self::at(stack_id) };
-        let place = Self { syscall: call.name().into(), opens_pipe: clues.opens_pipe, ..Self::at(stack_id) };
+        let Some(call) = calls::call(registers).filter(|_| known) else { return Self::at(stack_id) };
+        let place = Self { syscall: call.into(), opens_pipe: clues.opens_pipe, ..Self::at(stack_id) };
         let Some(Known { id, name }) = lock else {
             // A thread that was preempted in a call was not waiting for that call's object.
             let waited = capture.occasion.absence.reason != RUNNABLE;
@@ -96,6 +96,8 @@ pub fn is_on_lock(capture: &Capture) -> bool {
 #[derive(Default)]
 pub struct Notes {
     pub wake: (u64, Wake),
+    /// This one comes with its own time.
+    pub overflow: (u64, StackId),
     pub file: (u64, Named),
     pub occupant: (u64, (ThreadId, Text)),
     /// A waker from outside the target.

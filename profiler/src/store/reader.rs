@@ -139,7 +139,11 @@ impl Stored {
         if self.in_memory.is_some() {
             return Ok(Vec::new());
         }
-        parts::list(&self.directory.join(T::TABLE)).or_else(|error| self.fault(error).map(|()| Vec::new()))
+        let folder = self.directory.join(T::TABLE);
+        if !self.run.tables.iter().any(|table| table == T::TABLE) && !folder.exists() {
+            return Ok(Vec::new());
+        }
+        parts::list(&folder).or_else(|error| self.fault(error).map(|()| Vec::new()))
     }
 
     fn scan_share<T: InPart>(

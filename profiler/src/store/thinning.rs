@@ -5,7 +5,7 @@ use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
-use crate::model::{Activity, Contention, Entry, Io, Reading, Release, Request, Row, Sample, Wait};
+use crate::model::*;
 
 /// Exact totals are merged over this many grains.
 const SLICE_GRAINS: i64 = 128;
@@ -154,10 +154,30 @@ impl Thin for Request {
     }
 }
 
+impl Thin for Count {
+    /// Counts have no common unit, so neighbours go together, and one stands for them all.
+    fn thin(rows: Vec<Self>, grain_ns: i64) -> Vec<Self> {
+        let key = |row: &Self| (row.time_ns / (2 * grain_ns), row.thread_id, row.event.clone());
+        merge(rows, key, |sum, row| {
+            // Each has a chance in proportion to its count.
+            let count = sum.count + row.count;
+            if fastrand::i64(0..count.max(1)) < row.count {
+                *sum = Self { time_ns: sum.time_ns, ..row };
+            }
+            sum.count = count;
+        })
+    }
+}
+
+impl Thin for Placement {
+    fn thin(rows: Vec<Self>, grain_ns: i64) -> Vec<Self> {
+        merge(rows, |row| (row.time_ns / (SLICE_GRAINS * grain_ns), row.thread_id), |_, _| {})
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::StackId;
 
     #[test]
     fn each_stack_keeps_its_time_to_within_a_grain_and_heavy_rows_stay() {

@@ -136,6 +136,7 @@ const fn page(tab: Tab, name: &'static str, rows: &'static [Row]) -> Page {
 const BY_ANY: &[&[GroupBy]] = &[&[Function], &[Line], &[Module], &[Thread], &[Process], &[Cpu]];
 const HOT: &str = "self_ns #self_percent ?total_ns ??total_percent !?spin_ns name ?tid process pid !rank cpu function source ?module";
 const TREE: &str = "total_ns #total_percent ?self_ns !?spin_ns function ?source ?module";
+const LOOPS: &str = "self_ns #self_percent ???total_ns function source arithmetic ??traits";
 const OPEN: &str = "wait_ns name ??tid reason ?object function ?source";
 const SAME_LOCK: Link = Link::Same(&["lock", "kind", "process"]);
 const CALLS: Pane = Pane {
@@ -184,6 +185,14 @@ pub const PAGES: &[Page] = &[
             &[table(View::Quality, "", "module ?stacks unnamed_percent ??no_line_percent cut_percent why")],
         )],
     ),
+    page(
+        Tab::Summary,
+        "HPC",
+        &[
+            fit(2, &[table(View::Hpc, "", "area metric figure ?detail")]),
+            fill(1, &[extra(View::Hpc, "loops", LOOPS)]),
+        ],
+    ),
     Page {
         groupings: BY_ANY,
         ..page(
@@ -203,6 +212,25 @@ pub const PAGES: &[Page] = &[
         groupings: BY_ANY,
         ..page(Tab::Hotspots, "Top-down", &[fill(1, &[table(View::TopDown, "", TREE)])])
     },
+    page(Tab::Hotspots, "Loops", &[fill(1, &[table(View::Loops, "", LOOPS)])]),
+    Page {
+        groupings: BY_ANY,
+        ..page(
+            Tab::Hotspots,
+            "Counters",
+            &[fit(4, &[table(View::Counters, "", "")]), fill(1, &[extra(View::Counters, "events", "")])],
+        )
+    },
+    page(
+        Tab::Hotspots,
+        "Memory access",
+        &[
+            fit(3, &[table(View::MemoryAccess, "", "")]),
+            fit(2, &[extra(View::MemoryAccess, "mappings", "")]),
+            fit(1, &[extra(View::MemoryAccess, "huge_pages", "")]),
+            fill(1, &[extra(View::MemoryAccess, "numa", "")]),
+        ],
+    ),
     Page {
         groupings: BY_ANY,
         ..page(Tab::Flame, "Flame graph", &[fill(1, &[picture(View::TopDown, Widget::Flame)])])
@@ -470,6 +498,7 @@ pub fn evidence(view: View) -> usize {
         View::Concurrency => "Concurrency",
         View::Openmp => "OpenMP",
         View::Mpi => "MPI",
+        View::Loops => "Loops",
         View::Waits => "Waits",
         View::Files => "Files",
         View::System => "Interference",

@@ -6,6 +6,7 @@ mod debug_files;
 mod diff;
 mod exports;
 mod formats;
+mod hardware;
 mod mpi;
 mod openmp;
 mod resolve;

@@ -196,7 +196,11 @@ fn a_file_with_no_section_headers_is_unwound_by_its_segments() {
 #[test]
 fn a_32_bit_process_has_its_time_its_leaves_and_a_label() {
     let scratch = Scratch::new();
-    build_and(&scratch, "", "gcc -m32 -O2 -pthread $BUILT/chain.c; record -- ./a.out");
+    build_and(
+        &scratch,
+        "",
+        "gcc -m32 -idirafter /usr/include/x86_64-linux-gnu -O2 -pthread $BUILT/chain.c; record -- ./a.out",
+    );
     let recording = result(&scratch);
     assert_in("labelled, %", recording.sample_percent(|stack| stack.ending == Ending::Bits32), 95.0..=100.0);
     assert!(recording.sampled_ns(&["leaf"]) > 120 * MS);

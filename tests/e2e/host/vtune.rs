@@ -32,7 +32,7 @@ fn collections_reports_and_commands_run_as_they_are() {
             && read("table").lines().count() == 2
     );
     assert!(!read("user").contains("[vdso]") && read("user").contains("churn"));
-    scratch.run("./vtune -collect memory-access ./app").fails(1, &["memory-access is not supported"]);
+    scratch.run("./vtune -collect gpu-offload ./app").fails(1, &["gpu-offload is not supported"]);
     scratch
         .run("./vtune -collect hotspots -no-follow-child ./app")
         .fails(1, &["-no-follow-child is not supported"]);

@@ -35,7 +35,7 @@ const TOUR: [(&str, &str); 30] = [
     ("timeline with a range", "LvL"),
     ("timeline by CPU, filtered", "fbb"),
     ("command", "c"),
-    ("source", "cF2]bbbbb/settle\r\r"),
+    ("source", "cF2[[bbbbb/settle\r\r"),
     ("assembly", "w."),
     ("help", "?"),
 ];
@@ -108,8 +108,8 @@ fn shake(shape: Shape, seed: u64) -> String {
     }
     terminal.resize(LARGE);
     terminal.send("\x7f\x7fF1").settle();
-    // It may have been left on the other page, or with one pane widened.
-    for key in ["z", "]", "z"] {
+    // It may have been left on another page, or with one pane widened.
+    for key in ["z", "]", "z", "]", "z"] {
         if !["Thread time", "─ Processes"].iter().all(|part| terminal.text().contains(part)) {
             terminal.press(key);
         }

@@ -9,10 +9,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::code::{Address, Code, address_of, start_of};
 use super::source::Source;
 use super::tally::Tally;
 use super::{Fold, Query};
-use crate::binary::{Binary, Search, sources};
 use crate::model::{Frame, FrameId, Instruction, LockId, Release, SourceFile, StackId, Text};
 
 #[derive(Clone, Copy, Default)]
@@ -41,16 +41,9 @@ impl Times {
 
 /// A function, a file and a line.
 type Line = (Text, Text, i32);
-/// A file's path and build id, and an address in it.
-type Address = (Text, Text, i64);
 
 fn line_of(frame: &Frame) -> Line {
     (frame.function.clone(), frame.file.clone(), frame.line)
-}
-
-fn address_of(frame: &Frame) -> Address {
-    // A kernel frame's offset counts from its symbol.
-    (if frame.kernel { &frame.symbol } else { &frame.path }.clone(), frame.build_id.clone(), frame.offset)
 }
 
 #[derive(Default)]
@@ -118,40 +111,16 @@ impl<'a> Listing<'a> {
         source.scan(&[], |rows: &[SourceFile]| {
             self.files.extend(rows.iter().map(|row| (row.file.clone(), row.clone())))
         })?;
-        let (kept, mut binaries) = (source.stored.load::<Instruction>(&[])?, FxHashMap::default());
-        let key = |row: &Instruction| (row.path.clone(), row.build_id.clone(), row.offset);
-        let extents = kept.chunk_by(|a, b| (a.start, &a.path) == (b.start, &b.path));
-        let extents: BTreeMap<Address, &[Instruction]> = extents.map(|rows| (key(&rows[0]), rows)).collect();
+        let mut code = Code::new(source)?;
         for Function { addresses, instructions, .. } in self.functions.values_mut() {
             for (address, (_, frame)) in addresses.iter().filter(|(_, (_, frame))| !frame.kernel) {
-                if instructions.range(..=address).next_back().is_some_and(|(_, row)| covers(row, address)) {
-                    continue;
+                if !instructions.range(..=address).next_back().is_some_and(|(_, row)| covers(row, address)) {
+                    let rows = code.find(frame, &self.query.binary_directories).unwrap_or_default();
+                    instructions.extend(rows.iter().map(|row| (start_of(row), row.clone())));
                 }
-                let stored = extents.range(..=address).next_back().map(|(_, rows)| *rows);
-                let rows = stored
-                    .filter(|rows| rows.iter().any(|row| covers(row, address)))
-                    .map(<[_]>::to_vec)
-                    .or_else(|| {
-                        let find = || {
-                            let directories = self.query.binary_directories.clone();
-                            Binary::find(frame, &Search { directories, ..Search::default() })
-                        };
-                        let binary =
-                            binaries.entry((&address.0, &address.1)).or_insert_with(find).as_ref()?;
-                        let (rows, mut named) = (
-                            binary.instructions(frame, binary.function_around(frame.offset as u64)?),
-                            sources::Named::default(),
-                        );
-                        named.add(binary, rows.iter().flat_map(|row| &row.files));
-                        named
-                            .rows
-                            .into_iter()
-                            .for_each(|row| _ = self.files.entry(row.file.clone()).or_insert(row));
-                        Some(rows)
-                    });
-                instructions.extend(rows.into_iter().flatten().map(|row| (key(&row), row)));
             }
         }
+        code.sources.rows.into_iter().for_each(|row| _ = self.files.entry(row.file.clone()).or_insert(row));
         Ok(())
     }
 }

@@ -19,6 +19,17 @@ const HOT_FUNCTIONS: usize = 3;
 /// The kernel's share is a finding from this percentage.
 const KERNEL_PERCENT: i64 = 20;
 
+/// How the names of the functions that only lead into the kernel begin, on either architecture.
+const ENTRY_CODE: [&str; 7] = [
+    "entry_SYSCALL",
+    "do_syscall_64",
+    "x64_sys_call",
+    "el0t_64_sync",
+    "el0_svc",
+    "do_el0_svc",
+    "invoke_syscall",
+];
+
 /// A function's time, with that of the system code that it calls.
 #[derive(Default)]
 struct Function {
@@ -174,16 +185,19 @@ impl CpuUse {
 
 /// Why the kernel ran, from its frames, leaf first.
 fn kernel_entry<'a>(frames: impl Iterator<Item = &'a Frame>) -> String {
-    let is_plumbing =
-        |name: &&str| name.starts_with("entry_SYSCALL") || ["do_syscall_64", "x64_sys_call"].contains(name);
+    let is_plumbing = |name: &&str| ENTRY_CODE.iter().any(|start| name.starts_with(start));
     match frames.map(|frame| &*frame.function).filter(|name| !is_plumbing(name)).last() {
         None => "entering and leaving the kernel".to_owned(),
-        Some("asm_exc_page_fault") => "page faults".to_owned(),
-        Some(name) if name.starts_with("asm_sysvec_") || name == "asm_common_interrupt" => {
+        Some("asm_exc_page_fault" | "el0_da" | "el0_ia") => "page faults".to_owned(),
+        Some(name)
+            if name.starts_with("asm_sysvec_")
+                || name == "asm_common_interrupt"
+                || name.starts_with("el0t_64_irq") =>
+        {
             "interrupts".to_owned()
         }
         Some(name) => {
-            match ["__x64_sys_", "__do_sys_", "__se_sys_", "ksys_"]
+            match ["__x64_sys_", "__arm64_sys_", "__do_sys_", "__se_sys_", "ksys_"]
                 .iter()
                 .find_map(|prefix| name.strip_prefix(prefix))
             {

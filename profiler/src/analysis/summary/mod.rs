@@ -5,6 +5,7 @@ mod parallel;
 mod queueing;
 mod stalls;
 mod threading;
+mod vectors;
 
 use std::ops::Range;
 
@@ -18,6 +19,7 @@ use self::threading::Threading;
 use super::concurrency::Concurrency;
 use super::grouping::Grouping;
 use super::interference::Interference;
+use super::loops::Loops;
 use super::quality::map_advice;
 use super::source::Source;
 use super::tally::Tally;
@@ -151,13 +153,14 @@ pub struct Overview {
     totals: Totals,
     threading: Threading,
     parallel: Parallel,
+    loops: Loops,
 }
 
 impl Fold for Overview {
     fn add(&mut self, source: &Source) -> Result<()> {
         let Threading { locks, graph, concurrency } = &mut self.threading;
-        let folds: [&mut (dyn Fold + Send); 5] =
-            [&mut self.totals, &mut self.parallel, locks, graph, concurrency];
+        let folds: [&mut (dyn Fold + Send); 6] =
+            [&mut self.totals, &mut self.parallel, &mut self.loops, locks, graph, concurrency];
         // Most of them need it, and it is worked out once.
         source.running()?;
         std::thread::scope(|threads| {
@@ -229,6 +232,7 @@ impl Overview {
         Self {
             totals: Totals::default(),
             parallel: Parallel::default(),
+            loops: Loops::default(),
             threading: Threading { locks, graph, concurrency: Concurrency::new(grouping, query) },
         }
     }
@@ -266,6 +270,7 @@ impl Overview {
             findings.iter().any(|finding| finding.kind == "lock") && self.threading.waits_in_kernel();
         findings.extend(stalls.findings(&times, idle_ns, scale, in_kernel_lock));
         findings.extend(queueing::finding(&interference, runnable_ns, head_ns, scale));
+        findings.extend(vectors::finding(&self.loops, scale.wall_ns - idle_ns, scale));
         // A bottleneck names its own hot function.
         let named = findings
             .iter()

@@ -1,16 +1,19 @@
 //! Walks a copy of a user stack, and says why the walk ended.
 
 mod memory;
-mod x86_64;
 
 use std::rc::Rc;
 
 use gimli::{Encoding, EndianSlice, EvaluationResult, Expression, Format, LittleEndian, Location, Value};
 
 pub use self::memory::Memory;
-use self::x86_64 as arch;
 use super::frames::Site;
-use crate::binary::cfi::{FRAME_POINTER, RETURN_ADDRESS, Recipe, Register, Rule, STACK_POINTER};
+use crate::binary::arch::frames::{
+    FRAME_POINTER, INSTRUCTION_POINTER, LINK, REGISTERS, STACK_POINTER, by_number,
+};
+use crate::binary::cfi::{Recipe, Register, Rule};
+use crate::kernel::arch::cpu::without_signature;
+use crate::kernel::calls;
 use crate::model::{Ending, FrameId};
 
 /// No copy holds more, except by a loop through forged signal frames.
@@ -41,18 +44,15 @@ pub struct Walk {
 /// Appends the user frames, leaf first.
 pub fn walk(memory: &Memory, code: &mut impl Code, frames: &mut Vec<FrameId>) -> Walk {
     let leaf = &memory.capture().registers;
-    let mut cursor = Cursor { memory, registers: arch::by_number(leaf).map(Some) };
+    let mut cursor = Cursor { memory, registers: by_number(leaf).map(Some) };
     let mut guessed = false;
     // A return address may lie past the end of its function, so it is looked up inside its call.
     let mut is_return = false;
     let mut callee: Option<Rc<Site>> = None;
     let ending = loop {
-        let Some(ip) = cursor.get(RETURN_ADDRESS) else { break cursor.out_of_reach() };
+        let Some(ip) = cursor.get(INSTRUCTION_POINTER) else { break cursor.out_of_reach() };
         let mut site = code.site(ip.wrapping_sub(is_return.into()), is_return);
-        if callee.is_none()
-            && arch::is_in_call(leaf)
-            && site.as_ref().is_none_or(|site| !site.has_unwind_data())
-        {
+        if callee.is_none() && leaf.call >= 0 && site.as_ref().is_none_or(|site| !site.has_unwind_data()) {
             // The system call may have been its function's last instruction.
             site = code.site(ip.wrapping_sub(1), true);
         }
@@ -66,7 +66,7 @@ pub fn walk(memory: &Memory, code: &mut impl Code, frames: &mut Vec<FrameId>) ->
                 _ => Ending::UnknownCode,
             };
         };
-        let is_newborn = callee.is_none() && arch::is_newborn(leaf);
+        let is_newborn = callee.is_none() && calls::is_newborn(leaf);
         if let Some(callee) = callee.replace(site.clone()).filter(|_| is_return) {
             code.restore(&callee, &site, frames);
         }
@@ -88,11 +88,16 @@ pub fn walk(memory: &Memory, code: &mut impl Code, frames: &mut Vec<FrameId>) ->
     Walk { ending, guessed }
 }
 
+/// The first place at or above the stack pointer where a return address can be: frames are aligned to 16 bytes.
+fn first_return_slot(stack_pointer: u64) -> u64 {
+    stack_pointer | 8
+}
+
 /// The registers of one frame.
 #[derive(Clone, Copy)]
 struct Cursor<'a> {
     memory: &'a Memory<'a>,
-    registers: [Option<u64>; arch::REGISTERS],
+    registers: [Option<u64>; REGISTERS],
 }
 
 impl Cursor<'_> {
@@ -120,14 +125,17 @@ impl Cursor<'_> {
         };
         let mut caller = *self;
         caller.registers[usize::from(STACK_POINTER)] = Some(cfa);
-        caller.registers[usize::from(RETURN_ADDRESS)] = None;
+        caller.registers[usize::from(INSTRUCTION_POINTER)] = None;
         for (register, recipe) in saved {
             if let Some(value) = caller.registers.get_mut(usize::from(*register)) {
                 *value = self.evaluate(recipe, Some(cfa));
             }
         }
+        let ip = &mut caller.registers[usize::from(INSTRUCTION_POINTER)];
+        *ip = ip.map(without_signature);
         // `vfork` keeps its return address in a register, so the stack pointer may stay where it is.
-        let [old, new] = [self, &caller].map(|frame| (frame.get(STACK_POINTER), frame.get(RETURN_ADDRESS)));
+        let [old, new] =
+            [self, &caller].map(|frame| (frame.get(STACK_POINTER), frame.get(INSTRUCTION_POINTER)));
         if new == old || (new.0 < old.0 && !rule.is_interruption()) {
             Err(Ending::Unreadable)
         } else {
@@ -144,13 +152,16 @@ impl Cursor<'_> {
                 && (self.memory.is_capped() || self.memory.has(*fp))
         };
         let fp = self.get(FRAME_POINTER).filter(is_on_stack);
-        let by_pointer = Rule::called(FRAME_POINTER, 16, [(FRAME_POINTER, Recipe::AtCfa(-16))]);
-        let by_slot = |slot: u64| Rule::called(STACK_POINTER, slot.wrapping_sub(sp) as i64 + 8, []);
-        let trampoline = (site.is_trampoline && fp != Some(sp)).then(|| by_slot(arch::first_return_slot(sp)));
+        let by_pointer =
+            Rule::called(FRAME_POINTER, 16, [(FRAME_POINTER, Recipe::AtCfa(-16)), (LINK, Recipe::AtCfa(-8))]);
+        let by_slot = |slot: u64| {
+            Rule::called(STACK_POINTER, slot.wrapping_sub(sp) as i64 + 8, [(LINK, Recipe::AtCfa(-8))])
+        };
+        let trampoline = (site.is_trampoline && fp != Some(sp)).then(|| by_slot(first_return_slot(sp)));
         let mut ending = Ending::NoUnwindData;
         for rule in site.rule.iter().chain(&trampoline).chain(fp.map(|_| &by_pointer)) {
             let Ok(caller) = self.step(rule) else { continue };
-            match caller.get(RETURN_ADDRESS) {
+            match caller.get(INSTRUCTION_POINTER) {
                 Some(to) if rule.is_interruption() || code.can_return_to(to) != Some(false) => {
                     return Ok(caller);
                 }
@@ -162,12 +173,12 @@ impl Cursor<'_> {
         }
         // The code that calls `main` never returns, which leaves no trace of its frame's size but what is above it.
         let leads_to_start = |slot: &u64| {
-            let to = self.memory.has(*slot).then(|| self.read(*slot)).flatten();
+            let to = self.memory.has(*slot).then(|| self.read(*slot)).flatten().map(without_signature);
             let caller =
                 to.filter(|&to| code.can_return_to(to) == Some(true)).and_then(|to| code.site(to - 1, true));
             caller.is_some_and(|caller| caller.rule == Some(Rule::Last(Ending::FirstFrame)))
         };
-        let mut slots = (arch::first_return_slot(sp)..sp.saturating_add(START_FRAME_BYTES)).step_by(16);
+        let mut slots = (first_return_slot(sp)..sp.saturating_add(START_FRAME_BYTES)).step_by(16);
         self.step(&by_slot(slots.find(leads_to_start).ok_or(ending)?))
     }
 
@@ -207,5 +218,5 @@ impl Cursor<'_> {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, target_arch = "x86_64"))]
 mod tests;

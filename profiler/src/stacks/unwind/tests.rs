@@ -30,7 +30,7 @@ impl Code for Example {
             // DW_OP_breg7 (rsp) + 0
             SIGNAL_RETURN => Some(Rule::Step {
                 cfa: Recipe::Register(STACK_POINTER, 8),
-                saved: [(RETURN_ADDRESS, Recipe::AtExpression([0x77, 0].into()))].into(),
+                saved: [(INSTRUCTION_POINTER, Recipe::AtExpression([0x77, 0].into()))].into(),
                 is_interruption: true,
             }),
             STUB | JIT => None,
@@ -50,7 +50,7 @@ impl Code for Example {
 fn raw(ip: u64, fp: u64, user_part: u32, stack: &[u64]) -> RawStack {
     let mut capture = Capture { stack_base: BASE, user_part, ..Capture::zeroed() };
     let registers = &mut capture.registers;
-    (registers.ip, registers.sp, registers.bp, registers.call) = (ip, BASE, fp, u64::MAX);
+    (registers.ip, registers.sp, registers.bp, registers.call) = (ip, BASE, fp, -1);
     RawStack { capture, bytes: bytemuck::cast_slice(stack).to_vec(), pages: Vec::new() }
 }
 

@@ -4,9 +4,8 @@ use anyhow::Result;
 use rustc_hash::FxHashSet;
 
 use super::Writer;
-use crate::model::{Contention, Frame, InPart, Release, Request, Sample, Stack, StackId, Wait};
+use crate::model::*;
 use crate::store::Stored;
-use crate::store::table::TableWriter;
 use crate::store::thinning::Thin;
 
 const FIRST_GRAIN_NS: i64 = 1 << 20;
@@ -14,6 +13,18 @@ const FIRST_GRAIN_NS: i64 = 1 << 20;
 const MIN_GRAINS: i64 = 64;
 /// Room for `run.json` to grow.
 const RUN_BYTES: u64 = 4096;
+
+/// The stacks that a result's rows name.
+struct Named(Stored, FxHashSet<StackId>);
+
+impl EachTable for Named {
+    fn visit<T: InPart>(&mut self) -> Result<()> {
+        self.0.scan::<T>(&[], |rows| {
+            rows.iter().for_each(|row| row.each_stack(&mut |id| _ = self.1.insert(id)));
+            Ok(())
+        })
+    }
+}
 
 impl Writer {
     /// Thins all the rows so far, more coarsely each time, until they leave room for more. At the end, the
@@ -54,41 +65,33 @@ impl Writer {
 
     /// Returns the size of the tables that can be thinned.
     fn thin(&mut self) -> Result<u64> {
-        fn thin<T: Thin>(table: &mut TableWriter<T>, grain_ns: i64) -> Result<u64> {
+        fn thin<T: Thin + InPart>(writer: &mut Writer) -> Result<u64> {
+            let (table, grain_ns) = (writer.tables.of(), writer.run.grain_ns);
             table.rewrite(&[], |rows| T::thin(rows, grain_ns)).map(|()| table.bytes())
         }
-        let grain_ns = self.run.grain_ns;
-        Ok(thin(&mut self.samples, grain_ns)?
-            + thin(&mut self.waits, grain_ns)?
-            + thin(&mut self.releases, grain_ns)?
-            + thin(&mut self.contentions, grain_ns)?
-            + thin(&mut self.activity, grain_ns)?
-            + thin(&mut self.ledger, grain_ns)?
-            + thin(&mut self.system, grain_ns)?
-            + thin(&mut self.io, grain_ns)?
-            + thin(&mut self.requests, grain_ns)?)
+        let tables = [
+            thin::<Sample>,
+            thin::<Wait>,
+            thin::<Release>,
+            thin::<Contention>,
+            thin::<Activity>,
+            thin::<Entry>,
+            thin::<Reading>,
+            thin::<Io>,
+            thin::<Request>,
+            thin::<Count>,
+            thin::<Placement>,
+        ];
+        tables.into_iter().map(|thin| thin(self)).sum()
     }
 
     /// Blanks the stacks and frames that no row names any more. Their ids stay.
     fn drop_unused_stacks(&mut self) -> Result<()> {
-        fn note<T: InPart>(
-            stored: &Stored,
-            used: &mut FxHashSet<StackId>,
-            ids: fn(&T) -> [StackId; 2],
-        ) -> Result<()> {
-            stored.scan(&[], |rows| {
-                used.extend(rows.iter().flat_map(ids));
-                Ok(())
-            })
-        }
-        let (stored, mut used, mut frames) =
-            (&Stored::open(&self.root)?, FxHashSet::default(), FxHashSet::default());
-        note(stored, &mut used, |row: &Wait| [row.stack_id, row.waker_stack_id])?;
-        note(stored, &mut used, |row: &Sample| [row.stack_id; 2])?;
-        note(stored, &mut used, |row: &Release| [row.stack_id; 2])?;
-        note(stored, &mut used, |row: &Contention| [row.stack_id; 2])?;
-        note(stored, &mut used, |row: &Request| [row.stack_id; 2])?;
-        self.stacks.rewrite(&[], |rows| {
+        let (mut named, mut frames) =
+            (Named(Stored::open(&self.root)?, FxHashSet::default()), FxHashSet::default());
+        Part::each_table(&mut named)?;
+        let used = named.1;
+        self.tables.of().rewrite(&[], |rows| {
             let keep = |row: Stack| {
                 if used.contains(&row.stack_id) {
                     row
@@ -105,6 +108,6 @@ impl Writer {
                 Frame { frame_id: row.frame_id, ..Frame::default() }
             }
         };
-        self.frames.rewrite(&[], |rows| rows.into_iter().map(keep).collect())
+        self.tables.of().rewrite(&[], |rows| rows.into_iter().map(keep).collect())
     }
 }

@@ -19,6 +19,7 @@ for module in fuse dm-mod dm-delay; do
 done
 # The kernel numbers the disks in the order in which they happen to answer.
 for controller in /sys/class/nvme/*; do
+    [ -e "$controller" ] || continue
     read -r serial < "$controller/serial"
     ln -s "${controller##*/}n1" "/dev/$serial"
 done
@@ -26,13 +27,8 @@ echo "guest: Linux $(uname -r)"
 
 read -r tests < /tests
 read -r filters < /filters
-# The tests under `host` need a compiler, Python or sudo. Those under `guest` are ignored elsewhere.
-# Those under `report` and `tui` do not depend on the kernel. Concurrency needs two free CPUs, and an emulated collector takes one.
-skips="--skip host:: --skip report:: --skip tui:: --skip parallel::phases --skip parallel::threads_ --skip parallel::six"
-# Nor does what the unwinder makes of a stack that it has whole.
-for name in a_coroutine the_vdso assembly among_thousands a_map_that generated_code; do
-    skips="$skips --skip shapes::$name"
-done
+# The tests under `host` need a compiler, Python or sudo. Concurrency needs two free CPUs, and an emulated collector takes one.
+skips="--skip host:: --skip tui:: --skip parallel::phases --skip parallel::threads_ --skip parallel::six"
 
 run() {
     { PROFILER_TEST_GUEST=1 "$tests" --test-threads=1 --include-ignored "$@" && echo "guest: ran clean"; } 2>&1 | tee /tmp/log

@@ -1,5 +1,7 @@
 //! A task's saved user registers on x86-64.
 
+use core::mem::offset_of;
+
 use bytemuck::{Pod, Zeroable};
 
 /// Bytes below the stack pointer that a function may use, and that unwind rules may point into.
@@ -10,6 +12,15 @@ pub const FCNTL: u64 = 72;
 pub const FLOCK: u64 = 73;
 pub const FUTEX: u64 = 202;
 pub const FUTEX_WAITV: u64 = 449;
+
+/// Where [`Registers`] has the first two arguments of a system call.
+pub const CALL_ARGUMENTS: [usize; 2] = [offset_of!(Registers, di), offset_of!(Registers, si)];
+/// Where it has the first three of a function that has just been called, and the result of one that returns.
+pub const PARAMETERS: [usize; 3] =
+    [offset_of!(Registers, di), offset_of!(Registers, si), offset_of!(Registers, dx)];
+pub const RESULT: usize = offset_of!(Registers, ax);
+
+pub type CallNumber = i64;
 
 /// The kernel's `struct pt_regs`, whose layout the ptrace ABI fixes.
 #[repr(C)]
@@ -31,9 +42,10 @@ pub struct Registers {
     pub si: u64,
     pub di: u64,
     /// The system call in progress, or -1 after an interrupt or a fault.
-    pub call: u64,
+    pub call: CallNumber,
     pub ip: u64,
-    pub cs: u64,
+    /// `cs`.
+    pub mode: u64,
     pub flags: u64,
     pub sp: u64,
     pub ss: u64,
@@ -45,9 +57,14 @@ impl Registers {
         [self.di, self.si, self.dx, self.r10, self.r8, self.r9]
     }
 
+    /// The register at one of the offsets above.
+    pub fn at(&self, offset: usize) -> u64 {
+        bytemuck::cast_slice(core::slice::from_ref(self))[offset / 8]
+    }
+
     /// Whether the task runs 32-bit code (`__USER32_CS`), with other calls and other frames.
     pub fn is_32_bit(&self) -> bool {
-        self.cs as u16 == 0x23
+        self.mode as u16 == 0x23
     }
 }
 
@@ -55,4 +72,9 @@ impl Registers {
 #[inline(always)]
 pub fn is_exec(call: u64) -> bool {
     call == 59 || call == 322
+}
+
+#[inline(always)]
+pub fn is_kernel_mode(mode: u64) -> bool {
+    mode & 3 == 0
 }

@@ -1,5 +1,7 @@
 //! VTune's command lines, translated word for word into ours. What has no translation is refused by name.
 
+mod advisor;
+
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
@@ -8,7 +10,10 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use crate::store::job;
 
 /// Each analysis that one recording covers, with the letters that VTune ends its results' names with.
-const ANALYSES: [(&str, &str); 9] = [
+const ANALYSES: [(&str, &str); 12] = [
+    ("uarch-exploration", "ue"),
+    ("general-exploration", "ge"),
+    ("memory-access", "macc"),
     ("performance-snapshot", "ps"),
     ("hotspots", "hs"),
     ("advanced-hotspots", "ah"),
@@ -19,8 +24,19 @@ const ANALYSES: [(&str, &str); 9] = [
     ("system-overview", "so"),
     ("hpc-performance", "hpc"),
 ];
-const REPORTS: [(&str, &str); 4] =
-    [("summary", "summary"), ("hotspots", "hotspots"), ("top-down", "top-down"), ("callstacks", "bottom-up")];
+/// What some of them record beyond the usual, by those letters.
+const EXTRAS: [(&str, &str); 4] =
+    [("ue", "counters"), ("ge", "counters"), ("macc", "counters"), ("hpc", "counters")];
+const REPORTS: [(&str, &str); 8] = [
+    ("hw-events", "counters"),
+    ("memory-access", "memory-access"),
+    ("hpc-performance", "hpc"),
+    ("loops", "loops"),
+    ("summary", "summary"),
+    ("hotspots", "hotspots"),
+    ("top-down", "top-down"),
+    ("callstacks", "bottom-up"),
+];
 const COMMANDS: [(&str, &str); 5] =
     [("pause", "pause"), ("resume", "resume"), ("mark", "mark"), ("stop", "stop"), ("detach", "stop")];
 const GROUPINGS: [(&str, &str); 10] = [
@@ -88,17 +104,31 @@ const VALUED: [&str; 22] = [
     "report-output",
 ];
 
+/// The options that one of Intel's tools has.
+struct Dialect {
+    name: &'static str,
+    short_names: &'static [(&'static str, &'static str)],
+    switches: &'static [&'static str],
+    valued: &'static [&'static str],
+}
+
+const VTUNE: Dialect =
+    Dialect { name: "VTune", short_names: &SHORT_NAMES, switches: &SWITCHES, valued: &VALUED };
+
 /// Our own arguments for a command line, which are the same unless it is in VTune's spelling.
 pub fn translate(words: Vec<OsString>) -> Result<Vec<OsString>> {
     let Some((program, rest)) = words.split_first() else { return Ok(words) };
     let first = rest.first().and_then(|word| word.to_str()).unwrap_or_default();
     let translated = match Path::new(program).file_name().and_then(OsStr::to_str) {
+        Some("advisor" | "advixe-cl") if first.starts_with('-') || rest.is_empty() => {
+            advisor::translate(rest)?
+        }
         Some("vtune-gui" | "amplxe-gui") => view(rest),
         Some("vtune" | "amplxe-cl") if first.starts_with('-') || rest.is_empty() => {
-            Line::parse(rest)?.translate()?
+            Line::parse(rest, &VTUNE)?.translate()?
         }
         _ if first.starts_with('-') && !["-h", "--help", "-V", "--version"].contains(&first) => {
-            Line::parse(rest)?.translate()?
+            Line::parse(rest, &VTUNE)?.translate()?
         }
         _ => return Ok(words),
     };
@@ -167,7 +197,10 @@ fn existing(directory: &OsStr) -> OsString {
 }
 
 impl Line {
-    fn parse(words: &[OsString]) -> Result<Self> {
+    fn parse(
+        words: &[OsString],
+        Dialect { name: tool, short_names, switches, valued }: &Dialect,
+    ) -> Result<Self> {
         let (mut words, mut options) = (words.iter().peekable(), Vec::new());
         while let Some(word) =
             words.next_if(|word| word.as_encoded_bytes().starts_with(b"-")).filter(|word| *word != "--")
@@ -176,12 +209,14 @@ impl Line {
             let word = word.trim_start_matches('-');
             let (name, value) =
                 word.split_once('=').map_or((word, None), |(name, value)| (name, Some(value.into())));
-            let name = SHORT_NAMES.iter().find(|(short, _)| *short == name).map_or(name, |(_, long)| long);
+            let name = short_names.iter().find(|(short, _)| *short == name).map_or(name, |(_, long)| long);
             let value = match value {
-                Some(_) if SWITCHES.contains(&name) => bail!("-{name} takes no value"),
-                None if SWITCHES.contains(&name) => OsString::new(),
-                _ if !VALUED.contains(&name) => {
-                    bail!("VTune's option -{name} is not supported. `profiler --help` lists our own commands")
+                Some(_) if switches.contains(&name) => bail!("-{name} takes no value"),
+                None if switches.contains(&name) => OsString::new(),
+                _ if !valued.contains(&name) => {
+                    bail!(
+                        "{tool}'s option -{name} is not supported. `profiler --help` lists our own commands"
+                    )
                 }
                 value => value
                     .or_else(|| words.next().cloned())
@@ -196,18 +231,29 @@ impl Line {
         self.options.iter().rfind(|(name, _)| name == wanted).map(|(_, value)| value)
     }
 
+    fn asks_about_us(&self) -> Option<Vec<OsString>> {
+        ["help", "version"]
+            .into_iter()
+            .find(|name| self.value(name).is_some())
+            .map(|asked| vec![format!("--{asked}").into()])
+    }
+
+    /// The one option that says what to do, and its value.
+    fn action(&self) -> Result<(&str, String)> {
+        let actions =
+            self.options.iter().filter(|(name, _)| ["collect", "report", "command"].contains(&&**name));
+        let [(action, subject)] = Vec::from_iter(actions)[..] else {
+            bail!("give one of -collect, -report and -command")
+        };
+        Ok((action, subject.to_string_lossy().into_owned()))
+    }
+
     fn translate(self) -> Result<Vec<OsString>> {
-        if let Some(asked) = ["help", "version"].into_iter().find(|name| self.value(name).is_some()) {
-            return Ok(vec![format!("--{asked}").into()]);
+        if let Some(asked) = self.asks_about_us() {
+            return Ok(asked);
         }
-        let actions: Vec<_> = self
-            .options
-            .iter()
-            .filter(|(name, _)| ["collect", "report", "command"].contains(&&**name))
-            .collect();
-        let [(action, subject)] = actions[..] else { bail!("give one of -collect, -report and -command") };
-        let (subject, directory) = (subject.to_string_lossy(), self.value("result-dir"));
-        let mut words: Vec<OsString> = match &**action {
+        let ((action, subject), directory) = (self.action()?, self.value("result-dir"));
+        let mut words: Vec<OsString> = match action {
             "collect" => {
                 let letters = choose(action, &subject, &ANALYSES)?;
                 // Ranks would each find another number free.
@@ -218,6 +264,12 @@ impl Line {
                 ["record".into()]
                     .into_iter()
                     .chain(directory.cloned().or(default).map(|pattern| joined("--output", name(pattern))))
+                    .chain(
+                        EXTRAS
+                            .iter()
+                            .filter(|(own, _)| *own == letters)
+                            .map(|(_, extra)| joined("--with", extra)),
+                    )
                     .collect()
             }
             "report" => vec!["report".into(), joined("--view", choose(action, &subject, &REPORTS)?)],
@@ -383,7 +435,7 @@ mod tests {
             ("-collect hotspots -knob sampling-mode=hw a", "sampling-mode=hw"),
             ("-collect hotspots -limit 3 a", "-limit"),
             ("-report hotspots -filter module!=a", "module!=a"),
-            ("-report hw-events", "hw-events"),
+            ("-report gprof-cc", "gprof-cc"),
             ("-command cancel -r out", "cancel"),
         ] {
             assert!(translated(&format!("vtune {line}")).unwrap_err().to_string().contains(name), "{line}");

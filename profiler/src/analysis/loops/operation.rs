@@ -1,0 +1,97 @@
+//! What an instruction does, as far as loops care. It is read from the text, so that any machine can judge any result.
+
+use crate::analysis::library::starts_with;
+
+/// Parts of the names of functions that never return.
+const ENDS: [&str; 11] = [
+    "_Exit",
+    "_fatal",
+    "start_call_main",
+    "abort",
+    "exit",
+    "_fail",
+    "_Unwind_Resume",
+    "__cxa_throw",
+    "__throw_",
+    "panic",
+    "longjmp",
+];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Step<'a> {
+    #[default]
+    Next,
+    /// With the function's name, or none.
+    Call(&'a str),
+    Jump(i64),
+    Branch(i64),
+    /// Through a register or a table.
+    Anywhere,
+    End,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Precision {
+    Double,
+    Single,
+    Half,
+    Extended,
+    Integer,
+    /// Data that is only moved.
+    None,
+}
+
+impl Precision {
+    pub fn name(self) -> &'static str {
+        ["double", "single", "half", "extended", "integer", "none"][self as usize]
+    }
+
+    pub fn is_float(self) -> bool {
+        self < Self::Integer
+    }
+
+    /// How many fit in a vector.
+    pub fn lanes(self, bits: u32) -> u32 {
+        (bits / [64, 32, 16, u32::MAX, 32, 32][self as usize]).max(1)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Operation<'a> {
+    pub step: Step<'a>,
+    /// Floating-point arithmetic, or any work on vectors: its precision, and its width in bits or 0 if it is scalar.
+    pub work: Option<(Precision, u32)>,
+    pub is_division: bool,
+    pub is_root: bool,
+    /// Or a scatter.
+    pub is_gather: bool,
+    /// The register that it writes, or whatever else it names first.
+    pub result: &'a str,
+    /// Whether it adds to that.
+    pub is_sum: bool,
+}
+
+/// The mnemonic and the operands, after any of these prefixes.
+pub fn split<'a>(text: &'a str, prefixes: &[&str]) -> (&'a str, Vec<&'a str>) {
+    match text.split_once(' ') {
+        _ if starts_with(text, prefixes) => {
+            split(text.split_once(' ').map_or("", |(_, rest)| rest), prefixes)
+        }
+        Some((mnemonic, operands)) => (mnemonic, operands.split(", ").collect()),
+        None => (text, Vec::new()),
+    }
+}
+
+/// An address that ends the text.
+pub fn target(text: &str) -> Option<i64> {
+    i64::from_str_radix(text.rsplit([' ', '#']).next()?.strip_prefix("0x")?, 16).ok()
+}
+
+pub fn call(text: &str) -> Step<'_> {
+    let name = text.split_once('<').and_then(|(_, name)| name.strip_suffix('>')).unwrap_or_default();
+    if ENDS.iter().any(|end| name.contains(end)) && !name.contains("atexit") {
+        Step::End
+    } else {
+        Step::Call(name)
+    }
+}

@@ -1,0 +1,62 @@
+//! The guests, and which tests each is for.
+
+pub struct Guest {
+    pub name: &'static str,
+    pub kernel: &'static str,
+    pub is_arm: bool,
+    /// QEMU's arguments, and the kernel's.
+    pub machine: &'static str,
+    pub options: &'static str,
+    /// Its tests have one of these in their name.
+    pub tests: &'static str,
+}
+
+const PC: &str = "qemu-system-x86_64 -accel tcg -smp 2 -m 3G \
+    -drive file=fast,id=fast,if=none,format=raw,cache=unsafe -device nvme,drive=fast,serial=fast \
+    -drive file=slow,id=slow,if=none,format=raw,cache=unsafe,throttling.iops-total=50,throttling.bps-total=20000000 \
+    -device nvme,drive=slow,serial=slow";
+/// The emulated CPUs share the host's clock, so the guest may trust it.
+const PC_OPTIONS: &str = "console=ttyS0 tsc=reliable";
+
+pub const ALL: [Guest; 4] = [
+    Guest {
+        name: "6.1",
+        kernel: "6.1",
+        is_arm: false,
+        machine: PC,
+        options: PC_OPTIONS,
+        tests: "cpu:: disks:: errors:: files:: guest:: ledger:: locks:: memory:: node:: parallel:: shapes::threads_ \
+                shapes::a_program stacks::hundreds stacks::a_stack targets:: waits:: why::",
+    },
+    // What differs between kernels: their verifiers, their hooks, and the structures that the probes read.
+    Guest {
+        name: "6.12",
+        kernel: "6.12",
+        is_arm: false,
+        machine: PC,
+        options: PC_OPTIONS,
+        tests: "cpu::known disks::requests disks::each disks::a_stacked files::pipes guest::a_v1 guest::cpus ledger::two ledger::a_pipe \
+                ledger::states locks::the_long locks::threads memory:: targets::in_a waits::one",
+    },
+    Guest {
+        name: "arm64",
+        kernel: "6.12",
+        is_arm: true,
+        machine: "qemu-system-aarch64 -M virt -cpu max,pauth-impdef=on,sve=off -accel tcg -smp 2 -m 3G",
+        options: "console=ttyAMA0",
+        tests: "cpu::known files::pipes ledger::two ledger::a_pipe ledger::waits ledger::states locks::the_long locks::every locks::spinning \
+                loops:: memory:: shapes::a_handler shapes::a_coroutine shapes::the_vdso shapes::assembly stacks::a_ stacks::stacks stacks::cpp \
+                targets::descendants targets::an_exec waits::wait_stacks why::why_spells",
+    },
+    // Its clock is its count of instructions, which its one CPU's counters have exactly. Half its memory is on another node.
+    Guest {
+        name: "arm64-exact",
+        kernel: "6.12",
+        is_arm: true,
+        machine: "qemu-system-aarch64 -M virt -cpu max,pmu=on,pauth-impdef=on,sve256=on -icount shift=0,sleep=off -smp 1 -m 2G \
+                  -object memory-backend-ram,id=near,size=1G -object memory-backend-ram,id=far,size=1G \
+                  -numa node,memdev=near,cpus=0 -numa node,memdev=far",
+        options: "console=ttyAMA0",
+        tests: "exact::",
+    },
+];
