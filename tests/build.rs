@@ -16,6 +16,10 @@ fn main() {
         if is_cross { ("aarch64-linux-gnu-", Some("-mbranch-protection=standard")) } else { ("", None) };
     for name in [
         "memory.c",
+        "heap.c",
+        "order.c",
+        "calls.c",
+        "thrower.cpp",
         "matrix.c",
         "cpu.c",
         "disk.c",

@@ -41,6 +41,11 @@ layout! {
     task_thread_pointer = "task_struct.thread.fsbase|task_struct.thread.uw.tp_value",
     task_cgroups = "task_struct.cgroups",
     task_files = "task_struct.files",
+    task_signal = "task_struct.signal",
+    signal_peak = "signal_struct.maxrss",
+    signal_victim = "signal_struct.oom_mm",
+    mm_peak = "mm_struct.hiwater_rss",
+    mm_pages = "mm_struct.rss_stat",
     mm_start_stack = "mm_struct.start_stack",
     mm_break = "mm_struct.brk",
     area_start = "vm_area_struct.vm_start",
@@ -106,6 +111,13 @@ pub mod scope {
     pub const ALL: u32 = 3;
 }
 
+/// Values of [`Config::heap`].
+pub mod heap {
+    pub const OFF: u16 = 0;
+    pub const SAMPLED: u16 = 1;
+    pub const EVERY: u16 = 2;
+}
+
 /// How a system call names its file.
 pub mod argument {
     pub const NONE: u8 = 0;
@@ -137,6 +149,14 @@ pub struct Config {
     pub finds_mappings: u32,
     /// See [`Faults::take`](crate::faults::Faults::take).
     pub fault_parts: u64,
+    /// The size of each of a process's counts of pages, and where in it the number is.
+    pub page_count_bytes: u32,
+    pub page_count_offset: u32,
+    /// One of [`heap`].
+    pub heap: u16,
+    /// Nonzero for each that is watched.
+    pub lock_order: u16,
+    pub regions: u32,
     /// The [`State`](crate::state::State) that blocking in each system call suggests.
     pub call_reasons: [u8; CALLS],
     /// The [`argument`] by which each names a file.

@@ -8,6 +8,7 @@
 #[cfg_attr(any(target_arch = "x86_64", bpf_target_arch = "x86_64"), path = "x86_64/registers.rs")]
 pub mod arch;
 pub mod block;
+pub mod calls;
 pub mod config;
 pub mod faults;
 pub mod futex;

@@ -57,6 +57,21 @@ pub mod kind {
     pub const COUNTS: u32 = 23;
     /// [`Capture`](super::Capture): a sampled page fault. Its detail is the mapping, whose [`File`](super::File) comes first.
     pub const FAULT: u32 = 24;
+    /// [`Capture`](super::Capture): the code that allocates, or takes a second lock. The thread's next
+    /// [`ALLOCATED`] or [`ORDER`] belongs to it.
+    pub const CALLER: u32 = 25;
+    /// [`Change`](super::Change): a sampled allocation. Its tag is nonzero for a mapping.
+    pub const ALLOCATED: u32 = 26;
+    /// [`Change`](super::Change): the end of one.
+    pub const FREED: u32 = 27;
+    /// [`Change`](super::Change).
+    pub const UNMAPPED: u32 = 28;
+    /// [`Change`](super::Change): any lock that was in this memory is no more.
+    pub const RENEWED: u32 = 29;
+    /// [`Order`](super::Order).
+    pub const ORDER: u32 = 30;
+    /// [`Call`](super::Call).
+    pub const CALL: u32 = 31;
 }
 
 #[repr(C)]
@@ -90,6 +105,8 @@ pub struct Report {
     pub own_tid: u32,
     pub allowed_cpus: u32,
     pub name: [u8; 16],
+    /// As the last slice ended. At an exit, only the peak.
+    pub footprint: Footprint,
 }
 
 /// A stay on a CPU that has just ended, and that passed an instant of the [`grid`](crate::grid).
@@ -109,6 +126,7 @@ pub struct Glimpse {
     pub name: [u8; 16],
     pub raw_state: u32,
     pub allowed_cpus: u32,
+    pub footprint: Footprint,
 }
 
 /// Values of [`Capture::user_part`].
@@ -183,16 +201,74 @@ pub struct Object {
     pub file_name: FileName,
 }
 
-/// A piece of memory that a stack is about.
+/// A piece of memory.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Detail {
     pub address: u64,
     pub bytes: u64,
-    /// How much the stack stands for.
+    /// How much the record stands for.
     pub weight: u64,
     /// For a fault, nonzero in the heap.
     pub tag: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Change {
+    pub header: Header,
+    pub thread: ThreadKey,
+    pub memory: Detail,
+}
+
+/// The most locks that a thread is known to hold.
+pub const MAX_HELD: usize = 8;
+
+/// A thread asks for a lock while it holds others. Each is an address, plus 1 if it is taken for reading.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Order {
+    pub header: Header,
+    pub thread: ThreadKey,
+    pub wanted: u64,
+    /// 0 for an empty place.
+    pub held: [u64; MAX_HELD],
+}
+
+/// A call of a region, which has just ended.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Call {
+    pub header: Header,
+    pub thread: ThreadKey,
+    pub start_ns: u64,
+    pub region: u64,
+}
+
+pub const MAX_REGIONS: usize = 4;
+
+/// A call in progress, whose return a probe awaits. The kernel has put an address of its own in its frame.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Detour {
+    /// As the function began, or 0 if there is no such call.
+    pub stack_pointer: u64,
+    pub return_address: u64,
+}
+
+/// One for each region, and then the library's.
+pub type Detours = [Detour; MAX_REGIONS + 1];
+
+/// A process's memory, in pages.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Footprint {
+    /// 0 if it is not known.
+    pub resident: u32,
+    pub anonymous: u32,
+    pub peak: u32,
+    /// Nonzero if the kernel killed it for want of memory.
+    pub was_killed: u32,
 }
 
 /// The most counters in one recording.
@@ -228,6 +304,8 @@ pub struct Occasion {
     /// The lock that a contention was on, or that a sample's thread was known to be waiting for.
     pub kernel_lock: KernelLock,
     pub detail: Detail,
+    /// For a sample.
+    pub footprint: Footprint,
 }
 
 /// A raw stack. `stack_bytes` of user stack follow it.
@@ -247,6 +325,7 @@ pub struct Capture {
     pub stack_bytes: u64,
     /// The stack pointer with which the process started.
     pub start_stack: u64,
+    pub detours: Detours,
     pub kernel: [u64; MAX_KERNEL_FRAMES],
 }
 
@@ -361,6 +440,9 @@ pub enum Counter {
     LostRequests,
     LostSightings,
     LostCounts,
+    LostAllocations,
+    LostOrders,
+    LostCalls,
     MissedSwitches,
     MissedWakeUps,
 }

@@ -4,21 +4,23 @@
 //! cannot mix their stacks.
 
 use core::ffi::c_void;
+use core::ptr;
 
 use aya_ebpf::bindings::{BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use aya_ebpf::btf_maps::LruHashMap;
-use aya_ebpf::helpers::generated::bpf_probe_read_user;
+use aya_ebpf::helpers::generated::{bpf_probe_read_kernel, bpf_probe_read_user};
 use aya_ebpf::helpers::{bpf_get_stack, bpf_ringbuf_discard, bpf_ringbuf_reserve, bpf_ringbuf_submit};
 use aya_ebpf::macros::btf_map;
 use profiler_common::arch::{RED_ZONE_BYTES, is_exec};
 use profiler_common::wire::{
-    Capture, Header, MAX_KERNEL_FRAMES, MAX_STACK_BYTES, Occasion, PAGE_BYTES, Page, ThreadKey, Windows,
-    kind, user_part,
+    Capture, Detours, Header, MAX_KERNEL_FRAMES, MAX_STACK_BYTES, Occasion, PAGE_BYTES, Page, ThreadKey,
+    Windows, kind, user_part,
 };
 
-use crate::locks;
 use crate::maps::{Ring, map_pointer, opaque, wake_flags};
 use crate::task::Task;
+use crate::thread::Thread;
+use crate::{calls, locks};
 
 /// What is copied of a stack whose top is out of reach.
 const CAPPED_BYTES: u64 = 60 << 10;
@@ -93,6 +95,19 @@ impl Request<'_> {
         (capture.user_part, capture.start_stack) = (self.extent.user_part, self.extent.start_stack);
         (capture.stack_base, capture.stack_bytes) = (self.extent.base, self.extent.bytes);
         capture.kernel_frames = 0;
+        if calls::are_watched() {
+            let detours = Thread::of(task).map_or(ptr::null(), |thread| &raw const thread.calls.detours);
+            // SAFETY: the destination has this size. A read from address 0 fails, which zeroes it.
+            unsafe {
+                bpf_probe_read_kernel(
+                    capture.detours.as_mut_ptr().cast(),
+                    size_of::<Detours>() as u32,
+                    detours.cast(),
+                )
+            };
+        } else {
+            capture.detours = Detours::default();
+        }
         task.registers().copy_to(&mut capture.registers);
         locks::describe(
             self.subject,

@@ -64,6 +64,7 @@ fn visit(output: *mut seq_file, task: Task) {
         name: task.name(),
         raw_state: task.raw_state(),
         allowed_cpus: task.allowed_cpus(),
+        footprint: task.footprint(),
     };
     write(output, &glimpse);
     write(output, &thread.report);

@@ -4,7 +4,6 @@
 //! each wait to whoever ended it would blame the brief holders in a convoy behind a long one.
 
 use aya_ebpf::btf_maps::Array;
-use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use aya_ebpf::macros::btf_map;
 use profiler_common::arch::{FCNTL, FLOCK, FUTEX, FUTEX_WAITV};
 use profiler_common::state::State;
@@ -13,7 +12,7 @@ use profiler_common::{futex, queue};
 
 use crate::files;
 use crate::maps::{add, config, count, scatter};
-use crate::task::{Task, read};
+use crate::task::{Task, read, read_user};
 
 const SLOT_BITS: u32 = 16;
 /// A lock can be in any of this many neighbouring slots.
@@ -134,13 +133,12 @@ pub fn describe(task: Task, read_words: bool, object: &mut Object) {
             (object.address, object.operation) =
                 (registers.first_argument(), registers.second_argument() as u32);
             if read_words {
-                read_user(object.address & !7, &mut object.words);
+                object.words = read_user(object.address & !7);
             }
         }
         FUTEX_WAITV => {
             // The first `struct futex_waitv`: a value, an address, and flags with the same bit for private.
-            let mut first = [0u64; 3];
-            read_user(registers.first_argument(), &mut first);
+            let first: [u64; 3] = read_user(registers.first_argument());
             (object.address, object.operation) =
                 (first[1], futex::WAIT_BITSET | first[2] as u32 & futex::PRIVATE);
         }
@@ -152,10 +150,4 @@ pub fn describe(task: Task, read_words: bool, object: &mut Object) {
         }
         _ => {}
     }
-}
-
-#[inline(always)]
-fn read_user<T: Copy, const N: usize>(address: u64, to: &mut [T; N]) {
-    // SAFETY: the destination has this size, and the helper checks the source.
-    unsafe { bpf_probe_read_user(to.as_mut_ptr().cast(), size_of_val(to) as u32, address as _) };
 }

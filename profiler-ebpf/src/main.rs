@@ -6,6 +6,7 @@
 #![expect(internal_features, reason = "the BPF target has atomic addition only as an intrinsic")]
 
 mod block;
+mod calls;
 mod capture;
 mod census;
 mod contention;

@@ -37,7 +37,12 @@ fn cpu_sample(context: PerfEventContext) -> u32 {
     if u64::from(random()) % periods >= ONE_PERIOD {
         return 0;
     }
-    let occasion = &Occasion { periods, kernel_lock: thread.kernel_lock, ..Occasion::default() };
+    let occasion = &Occasion {
+        periods,
+        kernel_lock: thread.kernel_lock,
+        footprint: task.footprint(),
+        ..Occasion::default()
+    };
     let request = Request {
         header: header(kind::SAMPLE, now_ns()),
         thread: thread.report.key,

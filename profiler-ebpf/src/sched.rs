@@ -72,18 +72,12 @@ fn switch_out(context: &BtfTracePointContext, task: Task, thread: &mut Thread, n
     }
     if dead {
         thread.check_switches(task);
-        thread.report.allowed_cpus = task.allowed_cpus();
-        thread.report.name = task.name();
+        thread.note_exit(task);
         thread.end(now_ns);
     } else if slice_over {
         thread.check_switches(task);
         thread.send(kind::SLICE, now_ns);
     }
-}
-
-#[inline(always)]
-fn keeps_all() -> bool {
-    config!(every_switch) != 0
 }
 
 #[inline(always)]
@@ -117,7 +111,7 @@ fn switch_in(previous: Task, task: Task, thread: &mut Thread, now_ns: u64) {
     thread.ticket.leave(absence.start_ns + absence.blocked_ns);
     // Drawn before the thresholds can move, so that the waker came to the same answer.
     let mut weigh = |dial: usize, duration_ns| {
-        if keeps_all() { duration_ns } else { thread.waits.dials[dial].take(duration_ns) }
+        if thread.keeps_all() { duration_ns } else { thread.waits.dials[dial].take(duration_ns) }
     };
     let blocked_weight_ns = weigh(sampler::BLOCKED, absence.blocked_ns);
     let runnable_weight_ns = weigh(sampler::RUNNABLE, absence.runnable_ns);
@@ -153,7 +147,7 @@ fn close_slice(task: Task, thread: &mut Thread, now_ns: u64) -> bool {
     thread.report.allowed_cpus = task.allowed_cpus();
     // In an exec the name already belongs to the next program.
     if !is_exec(task.registers().call()) {
-        thread.report.name = task.name();
+        (thread.report.name, thread.report.footprint) = (task.name(), task.footprint());
     }
     let since_ns = thread.report.ledger.since_ns;
     if since_ns > thread.reported_ns && now_ns >= since_ns + SLICE_NS {
@@ -175,7 +169,7 @@ fn sched_waking(context: BtfTracePointContext) {
     let charge_ns = wakee.ticket.wake(now_ns);
     let blocked_ns = now_ns.saturating_sub(wakee.report.ledger.since_ns);
     let mut blocked_weight_ns = wakee.waits.dials[sampler::BLOCKED].weigh(blocked_ns);
-    if keeps_all() {
+    if wakee.keeps_all() {
         blocked_weight_ns = blocked_ns;
     } else if blocked_weight_ns != 0 && wakee.repeating == magnitude(blocked_ns) {
         blocked_weight_ns = 0;
@@ -193,7 +187,7 @@ fn sched_waking(context: BtfTracePointContext) {
         sightings::send(kind::STRANGER, task, wakee.report.key, wakee.report.ledger.since_ns, now_ns);
     }
     let (thread, extent) = match &waker {
-        Some(waker) if keeps_all() && release_weight_ns == 0 && wakee.repeating != 0 => {
+        Some(waker) if wakee.keeps_all() && release_weight_ns == 0 && wakee.repeating != 0 => {
             (waker.report.key, Extent::none(user_part::FOREIGN))
         }
         Some(waker) => (waker.report.key, Extent::of(task)),

@@ -4,18 +4,22 @@ use core::ffi::c_void;
 use core::mem::{MaybeUninit, offset_of};
 
 use aya_ebpf::bindings::task_struct;
-use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
+use aya_ebpf::helpers::generated::{bpf_probe_read_kernel, bpf_probe_read_user};
 use aya_ebpf::helpers::{bpf_get_current_task_btf, bpf_task_pt_regs};
 use profiler_common::arch::{CALL_ARGUMENTS, CallNumber, Registers};
 use profiler_common::config::CALLS;
 use profiler_common::ledger::RUNNABLE;
 use profiler_common::state::{self, Blocking, State};
+use profiler_common::wire::Footprint;
 
 use crate::maps::config;
 
 const PF_EXITING: u32 = 0x4;
 const PF_IO_WORKER: u32 = 0x10;
 const PF_KTHREAD: u32 = 0x20_0000;
+const MM_FILEPAGES: u32 = 0;
+const MM_ANONPAGES: u32 = 1;
+const MM_SHMEMPAGES: u32 = 3;
 const MAX_PID_NAMESPACE_LEVEL: u64 = 32;
 /// The size of `struct upid`.
 const UPID_BYTES: u64 = 16;
@@ -31,7 +35,18 @@ pub fn read<T: Copy>(address: u64, bits: u64) -> T {
     }
 }
 
-/// The same in one load, from a pointer whose type the verifier knows.
+/// The same in the current task's own memory.
+#[inline(always)]
+pub fn read_user<T: Copy>(address: u64) -> T {
+    let mut value = MaybeUninit::<T>::uninit();
+    // SAFETY: as above.
+    unsafe {
+        bpf_probe_read_user(value.as_mut_ptr().cast(), size_of::<T>() as u32, address as _);
+        value.assume_init()
+    }
+}
+
+/// A field in one load, from a pointer whose type the verifier knows.
 #[inline(always)]
 pub fn load<T>(pointer: *const c_void, bits: u64) -> T {
     // SAFETY: the verifier checks the offset and size against the kernel's BTF.
@@ -151,6 +166,32 @@ impl Task {
     }
 
     #[inline(always)]
+    pub fn footprint(self) -> Footprint {
+        let memory = self.memory();
+        let pages = |kind: u32| {
+            let count = memory + u64::from(kind * config!(page_count_bytes) + config!(page_count_offset));
+            // Each CPU keeps a little back, so the sum can be negative.
+            let pages: i64 = read(count, config!(layout.mm_pages));
+            (pages & !(pages >> 63)) as u32
+        };
+        let anonymous = pages(MM_ANONPAGES);
+        let resident = anonymous + pages(MM_FILEPAGES) + pages(MM_SHMEMPAGES);
+        Footprint { resident, anonymous, peak: read(memory, config!(layout.mm_peak)), was_killed: 0 }
+    }
+
+    /// The most pages that its process had in any program that has ended, and whether it was killed for want of more.
+    #[inline(always)]
+    pub fn last_footprint(self) -> Footprint {
+        let signal = read(self.0 as u64, config!(layout.task_signal));
+        let victim: u64 = read(signal, config!(layout.signal_victim));
+        Footprint {
+            peak: read(signal, config!(layout.signal_peak)),
+            was_killed: (victim != 0).into(),
+            ..Footprint::default()
+        }
+    }
+
+    #[inline(always)]
     pub fn registers(self) -> SavedRegisters {
         // SAFETY: the verifier knows the pointer to be a task.
         SavedRegisters(unsafe { bpf_task_pt_regs(self.0) } as *const Registers)
@@ -205,7 +246,7 @@ pub struct SavedRegisters(*const Registers);
 
 impl SavedRegisters {
     #[inline(always)]
-    fn word(self, offset: usize) -> u64 {
+    pub fn word(self, offset: usize) -> u64 {
         load(self.0.cast(), 8 * offset as u64)
     }
 

@@ -10,11 +10,12 @@ use aya_ebpf::helpers::{bpf_ringbuf_reserve, bpf_ringbuf_submit, bpf_task_storag
 use aya_ebpf::macros::btf_map;
 use profiler_common::ledger::RUNNING;
 use profiler_common::sampler::{ContentionSampler, ReleaseSampler, Sampler, WaitSampler};
-use profiler_common::wire::{Counter, Header, KernelLock, MAX_COUNTERS, Occasion, Report, kind};
+use profiler_common::wire::{Counter, Footprint, Header, KernelLock, MAX_COUNTERS, Occasion, Report, kind};
 
+use crate::calls::Calls;
 use crate::counters;
 use crate::locks::Ticket;
-use crate::maps::{Cpu, THREAD_RING, count, header, map_pointer, random, wake_flags};
+use crate::maps::{Cpu, THREAD_RING, config, count, header, map_pointer, random, wake_flags};
 use crate::task::Task;
 
 /// Not a target: the storage is new, or the thread has left.
@@ -50,6 +51,9 @@ pub struct Thread {
     pub described_ns: u64,
     /// The kernel's count of its switches when the ledger opened.
     first_switch: u64,
+    /// The peak of the programs that its process was before.
+    old_peak: u32,
+    pub calls: Calls,
     /// What each counter has added and has yet to be sent.
     pub counts: [u64; MAX_COUNTERS],
 }
@@ -134,12 +138,27 @@ impl Thread {
         let raw_state = task.raw_state();
         let state = if task.is_on_cpu() { RUNNING } else { task.off_cpu_state(raw_state) };
         (thread.report.ledger.state, thread.report.ledger.raw_state) = (state, raw_state);
-        thread.first_switch = task.switches();
+        (thread.first_switch, thread.old_peak) = (task.switches(), task.last_footprint().peak);
         thread.ticket.enter(task, state, now_ns);
         count(Counter::ThreadsBegun);
         thread.reported_ns = now_ns;
         thread.set_stage(LIVE);
         thread.send(kind, now_ns);
+    }
+
+    /// At its last switch, when its memory has gone.
+    #[inline(always)]
+    pub fn note_exit(&mut self, task: Task) {
+        let last = task.last_footprint();
+        self.report.footprint =
+            Footprint { peak: if last.peak > self.old_peak { last.peak } else { 0 }, ..last };
+        (self.report.allowed_cpus, self.report.name) = (task.allowed_cpus(), task.name());
+    }
+
+    /// Whether each of its waits gets a row: all are wanted, or it is in a region.
+    #[inline(always)]
+    pub fn keeps_all(&self) -> bool {
+        config!(every_switch) != 0 || (config!(regions) != 0 && self.calls.regions != 0)
     }
 
     /// Sends the last report. The time since the last switch stays in the present state.

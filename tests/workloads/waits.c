@@ -132,7 +132,9 @@ FRAME static void outer(int64_t times) {
 
 FRAME static void *sleep_throughout(void *unused) {
     name_thread("asleep");
-    pause();
+    sigset_t none;
+    sigemptyset(&none);
+    sigsuspend(&none);
     KEEP_FRAME();
     return unused;
 }

@@ -137,6 +137,8 @@ pub fn on_host(sh: &Shell, built: &Built, filters: &[String]) -> Result<()> {
             "debuginfod",
             "chromium",
             "linux-perf",
+            "valgrind",
+            "libjemalloc2",
         ],
     )?;
     tools::packages(sh, &[&TOOLCHAINS[..], &CLUSTER].concat())?;
@@ -188,7 +190,8 @@ fn lint(sh: &Shell) -> Result<()> {
     cmd!(sh, "gfortran -fsyntax-only -fopenmp -std=f2018 -Wall -Wextra -Werror {built}/chain.f90 {built}/stencil.f90 -J")
         .arg(tools::cache(sh, "")?)
         .run()?;
-    cmd!(sh, "rustfmt --check --edition 2024 {built}/chain.rs tests/workloads/rusty.rs").run()?;
+    cmd!(sh, "rustfmt --check --edition 2024 {built}/chain.rs {built}/forget.rs tests/workloads/rusty.rs")
+        .run()?;
     let python = python_tools(sh)?;
     cmd!(sh, "{python}/ruff check --no-cache --extend-select ANN,B,I tests examples").run()?;
     cmd!(sh, "{python}/ruff format --no-cache --check tests examples").run()?;

@@ -15,9 +15,13 @@ pub const FUTEX_WAITV: u64 = 449;
 
 /// Where [`Registers`] has the first two arguments of a system call.
 pub const CALL_ARGUMENTS: [usize; 2] = [offset_of!(Registers, first_argument), 8];
-/// Where it has the first three of a function that has just been called, and the result of one that returns.
-pub const PARAMETERS: [usize; 3] = [0, 8, 16];
+/// Where it has the first four of a function that has just been called, and the result of one that returns.
+pub const PARAMETERS: [usize; 4] = [0, 8, 16, 24];
 pub const RESULT: usize = 0;
+/// Where it has the address that a call returns to, unless that is on top of the stack.
+pub const LINK: Option<usize> = Some(8 * 30);
+/// What a call puts on the stack.
+pub const CALL_BYTES: i64 = 0;
 
 pub type CallNumber = i32;
 

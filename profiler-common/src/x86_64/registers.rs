@@ -15,10 +15,18 @@ pub const FUTEX_WAITV: u64 = 449;
 
 /// Where [`Registers`] has the first two arguments of a system call.
 pub const CALL_ARGUMENTS: [usize; 2] = [offset_of!(Registers, di), offset_of!(Registers, si)];
-/// Where it has the first three of a function that has just been called, and the result of one that returns.
-pub const PARAMETERS: [usize; 3] =
-    [offset_of!(Registers, di), offset_of!(Registers, si), offset_of!(Registers, dx)];
+/// Where it has the first four of a function that has just been called, and the result of one that returns.
+pub const PARAMETERS: [usize; 4] = [
+    offset_of!(Registers, di),
+    offset_of!(Registers, si),
+    offset_of!(Registers, dx),
+    offset_of!(Registers, cx),
+];
 pub const RESULT: usize = offset_of!(Registers, ax);
+/// Where it has the address that a call returns to, unless that is on top of the stack.
+pub const LINK: Option<usize> = None;
+/// What a call puts on the stack.
+pub const CALL_BYTES: i64 = 8;
 
 pub type CallNumber = i64;
 

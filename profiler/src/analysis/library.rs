@@ -72,7 +72,9 @@ pub fn is_system(frame: &Frame) -> bool {
 
 /// Whether it is a standard library's code that is compiled into the program.
 pub fn is_standard(function: &str, file: &str) -> bool {
-    starts_with(function.trim_start_matches('<'), &SYSTEM_PREFIXES) || starts_with(file, &SYSTEM_SOURCES)
+    starts_with(function.trim_start_matches('<'), &SYSTEM_PREFIXES)
+        || starts_with(file, &SYSTEM_SOURCES)
+        || file.contains("/lib/rustlib/src/")
 }
 
 pub fn starts_with(text: &str, prefixes: &[&str]) -> bool {

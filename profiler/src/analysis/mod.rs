@@ -24,8 +24,10 @@ mod io;
 mod levels;
 mod library;
 mod listing;
+mod lock_order;
 mod locks;
 mod loops;
+mod memory;
 mod memory_access;
 mod mpi;
 mod openmp;
@@ -33,6 +35,7 @@ mod packages;
 mod quality;
 mod query;
 mod readings;
+mod regions;
 mod source;
 mod summary;
 mod system;
@@ -191,6 +194,10 @@ fn answer(each: Results, query: &Query, cancelled: &AtomicBool) -> Result<Analys
             tables(folded(loops::Loops::reading_files(&query.binary_directories), &mut run)?.page())
         }
         View::Hpc => tables(folded(hpc::Hpc::new(query), &mut run)?.page()),
+        View::Memory => tables(folded(memory::Memory::default(), &mut run)?.page()),
+        View::Leaks => tables(folded(memory::leaks::Leaks::default(), &mut run)?.page()),
+        View::LockOrder => tables(folded(lock_order::LockOrder::default(), &mut run)?.page()),
+        View::Regions => tables(folded(regions::Regions::default(), &mut run)?.page()),
         View::Io => tables(folded(io::BlockIo::default(), &mut run)?.finish()),
         View::Files => tables(folded(files::Files::default(), &mut run)?.finish().into()),
         View::System => tables(system::system(&folded(interference::Interference::default(), &mut run)?)),

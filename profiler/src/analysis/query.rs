@@ -47,6 +47,14 @@ pub enum View {
     Loops,
     /// CPU use, OpenMP, MPI, memory and vectorisation on one screen
     Hpc,
+    /// Resident memory over time. With record --with heap, who held the peak and who churns
+    Memory,
+    /// What is still allocated, by stack. Needs record --with heap
+    Leaks,
+    /// Orders of locks that could deadlock. Needs record --with lock-order
+    LockOrder,
+    /// How long each call took, and why the slow ones did. Needs record --region
+    Regions,
     /// Block I/O by process and device, and the slowest requests
     Io,
     /// Waiting by file, pipe or socket

@@ -52,6 +52,10 @@ pub struct Headers {
     pub go_table: Option<Piece>,
     /// The sections of the procedure linkage table, each with the size of its entries.
     pub stubs: Vec<(Piece, u64)>,
+    /// The notes that list its USDT markers.
+    pub markers: Option<Piece>,
+    /// Whether any of its functions catches an exception, or tidies up after one.
+    pub has_handlers: bool,
     pub has_symbol_table: bool,
     pub has_dwarf: bool,
     pub has_debug_frame: bool,
@@ -106,6 +110,8 @@ impl Headers {
                 b".gopclntab" | b".data.rel.ro.gopclntab" => found.go_table = Some(piece),
                 b".plt.got" => found.stubs.push((piece, section.sh_entsize(LE).into().max(8))),
                 b".plt" | b".plt.sec" | b".iplt" => found.stubs.push((piece, 16)),
+                b".note.stapsdt" => found.markers = Some(piece),
+                b".gcc_except_table" => found.has_handlers = true,
                 b".symtab" => found.has_symbol_table = true,
                 b".debug_info" | b".zdebug_info" => found.has_dwarf = true,
                 b".debug_frame" | b".zdebug_frame" => found.has_debug_frame = true,

@@ -6,9 +6,9 @@ use std::ops::Range;
 use rustc_hash::FxHashSet;
 
 use super::Binary;
-use super::arch::code::{SIGNAL_RETURN, THREAD_START, call_ending};
+use super::arch::code::{SIGNAL_RETURN, THREAD_START, call_ending, flows, is_emulated};
 use super::arch::frames::{
-    CALL_BYTES, FRAME_POINTER, LINK, REGISTERS, RESTORED, STACK_POINTER, signal_context,
+    ARGUMENTS, CALL_BYTES, FRAME_POINTER, LINK, REGISTERS, RESTORED, STACK_POINTER, signal_context,
 };
 use super::arch::inference::execute;
 use super::cfi::{Recipe, Register, Rule};
@@ -154,6 +154,35 @@ impl Code<'_> {
             }
         }
         None
+    }
+
+    /// The code is the start of a function. The best place in it for a probe that reads this many arguments.
+    pub fn place_for_probe(&self, arguments: usize) -> u64 {
+        let (mut state, start) = (State::new(self.1), State::new(self.1));
+        let is_intact = |state: &State| {
+            ARGUMENTS[..arguments]
+                .iter()
+                .chain(&[STACK_POINTER])
+                .all(|&kept| state.registers[usize::from(kept)] == start.registers[usize::from(kept)])
+        };
+        // A loop that leads back there would count as another call.
+        let is_target = |address| {
+            flows(self.0, self.1).any(|(_, flow)| {
+                flow == Flow::Branch(address) || flow == Flow::Jump(Target::Address(address))
+            })
+        };
+        while let Some(rest) = self
+            .0
+            .get((state.address - self.1) as usize..)
+            .filter(|_| is_intact(&state) && !is_target(state.address))
+        {
+            if is_emulated(rest) {
+                return state.address;
+            }
+            let Some((bytes, Flow::Next)) = execute(&mut state, rest) else { break };
+            state.address += bytes;
+        }
+        self.1
     }
 
     /// The code is a whole function.

@@ -17,6 +17,7 @@ pub mod names;
 pub mod perf_map;
 pub mod sources;
 mod symbols;
+pub mod watching;
 
 use std::cell::RefCell;
 use std::fs::File;
@@ -167,6 +168,11 @@ impl Binary {
         let (segment, _) =
             self.headers.segments.iter().find(|(segment, _)| segment.offsets.contains(&offset))?;
         segment.address.checked_add(offset - segment.offsets.start)
+    }
+
+    /// The reverse.
+    pub fn offset_of(&self, address: u64) -> Option<u64> {
+        Some(self.headers.loaded_from(address)?.offsets.start)
     }
 
     /// The symbol of the variable that lies this far above the start of an executable mapping.

@@ -79,6 +79,11 @@ impl Symbols {
         aliases.filter(|(extent, _)| extent.contains(&address)).last()
     }
 
+    /// Every symbol that has a size.
+    pub fn all(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.extents.iter().map(|(extent, name)| (&self.names[name.clone()], extent.start))
+    }
+
     /// Where the symbols of this name start. Versions of one function can share a name.
     pub fn addresses(&self, wanted: &str) -> Vec<u64> {
         let text = |name: &Range<usize>| &self.names[name.clone()];

@@ -1,6 +1,8 @@
 //! The options of `record` and `top` that ask for more than the usual.
 
+use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
+use profiler_common::wire::MAX_REGIONS;
 
 use crate::model::Extras;
 
@@ -10,6 +12,10 @@ enum Extra {
     Switches,
     /// The CPU's counters, the memory's bandwidth, huge pages and NUMA nodes
     Counters,
+    /// A sample of the allocations, for the views memory and leaks
+    Heap,
+    /// The order in which pthread locks are taken
+    LockOrder,
 }
 
 #[derive(Args)]
@@ -20,6 +26,12 @@ pub struct ExtraArguments {
     /// Sample on this event too: a name from sysfs, cpu/event=0x3c,umask=1/ or r13c
     #[arg(short, long, value_name = "NAME")]
     event: Vec<String>,
+    /// As --with heap, but follow every allocation
+    #[arg(long)]
+    every_allocation: bool,
+    /// Time each call of this function, or between two USDT markers: START..END
+    #[arg(long, value_name = "FUNCTION", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    region: Vec<String>,
 }
 
 /// Splits at the commas that are not between slashes.
@@ -33,12 +45,17 @@ fn event_names(list: &str) -> impl Iterator<Item = String> {
 }
 
 impl ExtraArguments {
-    pub fn extras(&self) -> Extras {
-        Extras {
+    pub fn extras(&self) -> Result<Extras> {
+        ensure!(self.region.len() <= MAX_REGIONS, "one recording has at most {MAX_REGIONS} regions");
+        Ok(Extras {
             every_switch: self.with.contains(&Extra::Switches),
             counters: self.with.contains(&Extra::Counters),
             events: self.event.iter().flat_map(|list| event_names(list)).collect(),
-        }
+            heap: self.every_allocation || self.with.contains(&Extra::Heap),
+            every_allocation: self.every_allocation,
+            lock_order: self.with.contains(&Extra::LockOrder),
+            regions: self.region.iter().map(|name| name.trim().to_owned()).collect(),
+        })
     }
 }
 

@@ -56,6 +56,9 @@ enum Command {
         #[arg(long)]
         leave_parent: bool,
     },
+    /// Removes the uprobes of a collector that was killed
+    #[command(hide = true)]
+    Janitor { group: String },
 }
 
 pub fn main() -> ExitCode {
@@ -71,6 +74,9 @@ pub fn main() -> ExitCode {
             Command::Why(arguments) => why::run(arguments),
             Command::Resolve(arguments) => resolve::run(arguments),
             Command::Doctor => doctor::run(),
+            Command::Janitor { group } => {
+                Ok(crate::kernel::uprobes::clean_up_after(&group).map(|()| ExitCode::SUCCESS)?)
+            }
             Command::Collector { socket, leave_parent } => {
                 crate::record::collector::run(&socket, leave_parent).map(|()| ExitCode::SUCCESS)
             }

@@ -92,7 +92,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         duration,
         delay,
         is_paused,
-        extras: arguments.extras.extras(),
+        extras: arguments.extras.extras()?,
         max_bytes,
         source_directories,
         verbose,

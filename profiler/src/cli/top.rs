@@ -43,7 +43,7 @@ pub fn run(Arguments { target, window, frequency, extras, as_root, reading }: Ar
     ensure!(WINDOWS.contains(&window), "--window must be from 2s to 1h. For longer, use `profiler record`");
     let (query, inbox) = (reading.query(Filter::default())?, Inbox::default());
     let options = Options {
-        terms: Terms { frequency_hz: frequency, extras: extras.extras(), ..Terms::default() },
+        terms: Terms { frequency_hz: frequency, extras: extras.extras()?, ..Terms::default() },
         as_root,
         ..target.options()?
     };

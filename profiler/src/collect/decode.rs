@@ -56,6 +56,12 @@ impl Decoder {
             kind::FAULT => self.stack(whole, Loss::Counts, |stack, _| Event::Fault(stack))?,
             kind::OVERFLOW => self.stack(whole, Loss::Counts, |stack, _| Event::Overflow(stack))?,
             kind::COUNTS => Event::Counts(Box::new(take(&mut { whole })?)),
+            kind::CALLER => self.stack(whole, Loss::Counts, |stack, _| Event::Caller(stack))?,
+            kind::ALLOCATED | kind::FREED | kind::UNMAPPED | kind::RENEWED => {
+                Event::Change(Box::new(take(&mut { whole })?))
+            }
+            kind::ORDER => Event::Order(Box::new(take(&mut { whole })?)),
+            kind::CALL => Event::Call(Box::new(take(&mut { whole })?)),
             kind::FILE => Event::File(Box::new(take(&mut { whole })?)),
             kind::SLOW_REQUEST => Event::SlowRequest(Box::new(take(&mut { whole })?)),
             kind::PAGE => {

@@ -22,6 +22,8 @@ use crate::model::Loss;
 
 /// How long records may sit in a ring that is not filling up.
 const LINGER_MS: u16 = 50;
+/// A library has no uprobes until its mapping has been read.
+const WATCHING_LINGER_MS: u16 = 5;
 const PAUSED_PERIOD_NS: u64 = 10_000_000_000;
 const CPU_CHECK_EVERY: Duration = Duration::from_secs(1);
 
@@ -37,6 +39,7 @@ impl Drain {
         cpus: &[u32],
         batches: Sender<Batch>,
         moved: Arc<Notify>,
+        is_watching: bool,
     ) -> Result<Self> {
         let (period_ns, lasts) = pace.next(Duration::ZERO);
         let open = |&cpu: &u32| {
@@ -64,6 +67,7 @@ impl Drain {
             check_cpus_at: started + CPU_CHECK_EVERY,
             decoder: Decoder::new(period_ns, moved),
             alarms,
+            linger_ms: if is_watching { WATCHING_LINGER_MS } else { LINGER_MS },
         };
         thread::Builder::new()
             .name("profiler-drain".to_owned())
@@ -100,12 +104,13 @@ struct Worker {
     check_cpus_at: Instant,
     decoder: Decoder,
     alarms: Epoll,
+    linger_ms: u16,
 }
 
 impl Worker {
     fn run(mut self, inbox: &Receiver<Events>, batches: Sender<Batch>) {
         loop {
-            _ = self.alarms.wait(&mut [EpollEvent::empty(); 64], LINGER_MS);
+            _ = self.alarms.wait(&mut [EpollEvent::empty(); 64], self.linger_ms);
             let stopped = loop {
                 match inbox.try_recv() {
                     Ok(events) => {

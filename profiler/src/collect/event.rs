@@ -5,7 +5,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytemuck::Pod;
 use profiler_common::block::{Account, Slow, Totals};
-use profiler_common::wire::{Capture, Counts, File, Glimpse, Report, Sighting, ThreadKey};
+use profiler_common::wire::{
+    Call, Capture, Change, Counts, File, Glimpse, Order, Report, Sighting, ThreadKey,
+};
 
 use crate::kernel::meters::Meter;
 use crate::kernel::placement::Pages;
@@ -46,6 +48,11 @@ pub enum Event {
     /// Where a counter overflowed. The counts with the same time belong to it.
     Overflow(Box<RawStack>),
     Counts(Box<Counts>),
+    /// The code that makes the thread's next allocation or order.
+    Caller(Box<RawStack>),
+    Change(Box<Change>),
+    Order(Box<Order>),
+    Call(Box<Call>),
     Placed {
         pid: u32,
         pages: Pages,

@@ -8,6 +8,7 @@ mod event;
 mod node;
 mod pace;
 mod probes;
+mod watch;
 mod windows;
 
 use std::collections::BTreeMap;
@@ -25,6 +26,7 @@ pub use self::event::{Batch, Event, RawStack};
 use self::node::Node;
 use self::pace::Pace;
 use self::probes::Probes;
+pub use self::watch::Shared as Watch;
 pub use self::windows::StackWindows;
 use crate::kernel::{clock, cpus, support};
 use crate::model::{Extras, Loss, Settings, Target, Text};
@@ -40,12 +42,16 @@ const EXIT_PATIENCE: Duration = Duration::from_millis(500);
 /// A census adopts the children of the last one's finds, so a deep tree with wrapped ids needs several.
 const MAX_ADOPTION_ROUNDS: usize = 32;
 
+/// A slow call shows where it ran only if it has a sample.
+const REGION_FREQUENCY_HZ: u32 = 1987;
+
 /// What comes from the probes, and the little that goes back.
 pub struct Stream {
     pub batches: Receiver<Batch>,
     pub windows: StackWindows,
     /// Each counter's name, and what one count of it is worth.
     pub counters: Vec<(Text, f64)>,
+    pub watch: Option<Watch>,
 }
 
 /// A recording in progress.
@@ -59,6 +65,8 @@ pub struct Collection {
     pub origin: (u64, SystemTime),
     pub cpus: Vec<u32>,
     pub settings: Settings,
+    /// If any calls are watched.
+    pub watch: Option<Watch>,
     /// Notified when a process crosses the edge of the target cgroup: call [`adopt`](Self::adopt).
     pub moved: Arc<Notify>,
 }
@@ -71,7 +79,10 @@ impl Collection {
         extras: &Extras,
     ) -> Result<(Self, Stream)> {
         let cpus = cpus::online()?;
-        let pace = Pace::new(frequency_hz, cpus.len());
+        let pace = Pace::new(
+            frequency_hz.or((!extras.regions.is_empty()).then_some(REGION_FREQUENCY_HZ)),
+            cpus.len(),
+        );
         let mut counters = Counters::choose(extras)?;
         let counter_names = counters.names();
         let mut probes = Probes::load(target, cpus.len(), extras, counter_names.len())?;
@@ -80,16 +91,19 @@ impl Collection {
             ..pace.settings(probes.wait_hook.as_deref().unwrap_or_default())
         };
         probes.open_counters(&mut counters, &cpus, frequency_hz.map(|_| settings.frequency_hz.into()))?;
+        let watch = extras.watches_calls().then(|| probes.watch(extras)).transpose()?;
         let (sender, batches) = mpsc::channel();
         let moved = Arc::new(Notify::new());
-        let drain = Drain::start(probes.take_outputs()?, pace, &cpus, sender, moved.clone())?;
+        let drain =
+            Drain::start(probes.take_outputs()?, pace, &cpus, sender, moved.clone(), watch.is_some())?;
         let (mut node, pids) = (
             Node::new(&cpus, counters, extras.counters),
             Vec::from_iter(if let Target::Command { pid, .. } = target { Some(*pid) } else { None }),
         );
         node.measure(&mut probes, &pids, false)?;
         let origin = (clock::now_ns(), SystemTime::now());
-        let mut collection = Self { probes, drain, node, pids, origin, cpus, settings, moved };
+        let mut collection =
+            Self { probes, drain, node, pids, origin, cpus, settings, watch: watch.clone(), moved };
         collection.drain.add(vec![(origin.0, Event::Paused(is_paused))]);
         collection.probes.open_gate(origin.0)?;
         if !matches!(target, Target::Command { .. }) {
@@ -100,7 +114,7 @@ impl Collection {
             collection.probes.forget_chosen(pids)?;
         }
         let windows = collection.probes.take_windows()?;
-        Ok((collection, Stream { batches, windows, counters: counter_names }))
+        Ok((collection, Stream { batches, windows, counters: counter_names, watch }))
     }
 
     /// What this machine cannot measure, and why.
@@ -135,6 +149,7 @@ impl Collection {
             return self.probes.forget_chosen(&[pid]);
         }
         self.drain.add(vec![(clock::now_ns(), Event::Expected { pid })]);
+        self.watch.iter().for_each(|watch| watch.lock().add_command(pid));
         self.probes.choose(pid)
     }
 
@@ -210,6 +225,9 @@ impl Collection {
             (Loss::Requests, Counter::LostRequests),
             (Loss::Sightings, Counter::LostSightings),
             (Loss::Counts, Counter::LostCounts),
+            (Loss::Allocations, Counter::LostAllocations),
+            (Loss::Orders, Counter::LostOrders),
+            (Loss::Calls, Counter::LostCalls),
             (Loss::Reports, Counter::LostReports),
             (Loss::Threads, Counter::LostThreads),
             (Loss::Switches, Counter::MissedSwitches),

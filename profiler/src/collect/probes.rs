@@ -7,16 +7,17 @@ use std::thread;
 
 use anyhow::{Context, Result, anyhow};
 use aya::maps::{Array, HashMap, Map, MapData, PerCpuArray, RingBuf};
-use aya::programs::{Iter, PerfEvent, Program, ProgramError, ProgramFd};
+use aya::programs::{Iter, PerfEvent, Program, ProgramError, ProgramFd, UProbe};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use profiler_common::block::{Account, Totals};
-use profiler_common::config::{Config, Control, Layout, scope};
+use profiler_common::config::{Config, Control, Layout, heap, scope};
 use profiler_common::grid;
 use profiler_common::wire::{Counter, Sleep};
 
 use super::StackWindows;
 use super::counters::{Counters, Hooks};
+use super::watch::Shared;
 use crate::kernel::btf::Btf;
 use crate::kernel::symbols::SYMBOLS;
 use crate::kernel::{arch, calls, cgroup, clock, meters, proc, support};
@@ -30,6 +31,10 @@ pub type TotalsWords = [u64; size_of::<Totals>() / 8];
 const MAX_COMMANDS: usize = 4096;
 /// How finely each of up to 32 CPUs samples its page faults.
 const FAULT_PARTS: u64 = 256;
+/// At the usual interval, these stand for 32 GiB.
+const MAX_LIVE_ALLOCATIONS: u32 = 1 << 20;
+/// Beyond this many, an order of locks may be sent again.
+const KNOWN_ORDERS: u32 = 1 << 16;
 /// The least size of a ring, whatever that of a page.
 const UNUSED_RING_BYTES: u32 = 64 << 10;
 /// Where older kernels take the stacks of waits.
@@ -44,7 +49,7 @@ fn ring_bytes(cpus: usize) -> (u32, u32) {
 /// The ends that the draining thread holds.
 pub struct Outputs {
     /// Stacks before threads: whatever a stack refers to was sent before it.
-    pub rings: [RingBuf<MapData>; 4],
+    pub rings: [RingBuf<MapData>; 5],
     pub logger: Option<EbpfLogger<&'static dyn log::Log>>,
     /// The program for the timers to run.
     pub sampler: ProgramFd,
@@ -75,12 +80,33 @@ impl Probes {
         support::new_enough(&btf)?;
         let types = aya::Btf::parse(&btf_data, aya::Endianness::default())?;
         let (stack_bytes, other_bytes) = ring_bytes(if every_switch { usize::from(u16::MAX) } else { cpus });
+        // Since Linux 6.2, each CPU counts pages for itself.
+        let (page_count_bytes, page_count_offset) = match btf.bit_offset("mm_struct.rss_stat.count") {
+            Ok(_) => (8, 0),
+            Err(_) => {
+                (btf.size("percpu_counter").unwrap_or(0), btf.bit_offset("percpu_counter.count")? as u32 / 8)
+            }
+        };
+        let call_bytes = if extras.every_allocation {
+            ring_bytes(usize::from(u16::MAX)).0
+        } else {
+            stack_bytes.max(32 << 20)
+        };
         let mut config = Config {
             layout: Layout::resolve(|path| btf.bit_offset(path))?,
             pid_namespace: proc::pid_namespace()?,
             grid_shift: grid::shift_for(cpus),
             every_switch: every_switch.into(),
             counters: counters as u32,
+            page_count_bytes,
+            page_count_offset,
+            heap: match extras {
+                Extras { every_allocation: true, .. } => heap::EVERY,
+                Extras { heap: true, .. } => heap::SAMPLED,
+                _ => heap::OFF,
+            },
+            lock_order: extras.lock_order.into(),
+            regions: extras.regions.len() as u32,
             finds_mappings: btf.has_function("bpf_find_vma").into(),
             fault_parts: (if extras.counters { 8 * FAULT_PARTS } else { FAULT_PARTS }) * 32
                 / cpus.max(32) as u64,
@@ -103,6 +129,9 @@ impl Probes {
             .map_max_entries("THREAD_RING", other_bytes)
             .map_max_entries("LOCK_RING", other_bytes)
             .map_max_entries("OVERFLOW_RING", if counters > 0 { stack_bytes } else { UNUSED_RING_BYTES })
+            .map_max_entries("CALL_RING", if extras.watches_calls() { call_bytes } else { UNUSED_RING_BYTES })
+            .map_max_entries("LIVE", if config.heap == heap::SAMPLED { MAX_LIVE_ALLOCATIONS } else { 1 })
+            .map_max_entries("ORDERS", if extras.lock_order { KNOWN_ORDERS } else { 1 })
             .map_max_entries("CHOSEN", chosen.len().max(MAX_COMMANDS) as u32)
             .load(arch::PROBES)
             .context("the kernel refused the probes' maps. `profiler doctor` checks the usual causes")?;
@@ -137,6 +166,7 @@ impl Probes {
             "cpu_idle" => times_sleep,
             "cgroup_attach_task" => config.scope == scope::CGROUP,
             "overflow" => config.counters > 0,
+            "watched_call" => config.heap != heap::OFF || config.lock_order != 0 || config.regions != 0,
             _ => true,
         };
         let outcomes: Vec<_> = thread::scope(|threads| {
@@ -215,7 +245,13 @@ impl Probes {
 
     pub fn take_outputs(&mut self) -> Result<Outputs> {
         let mut ring = |name| anyhow::Ok(self.ebpf.take_map(name).context("a ring is missing")?.try_into()?);
-        let rings = [ring("STACK_RING")?, ring("OVERFLOW_RING")?, ring("LOCK_RING")?, ring("THREAD_RING")?];
+        let rings = [
+            ring("STACK_RING")?,
+            ring("OVERFLOW_RING")?,
+            ring("CALL_RING")?,
+            ring("LOCK_RING")?,
+            ring("THREAD_RING")?,
+        ];
         Ok(Outputs { rings, logger: self.logger.take(), sampler: self.for_events("cpu_sample")? })
     }
 
@@ -243,6 +279,16 @@ impl Probes {
         };
         let maps = (0..counters.names().len()).map(map).collect::<Result<_>>()?;
         counters.open(cpus, &Hooks { maps, overflow: overflow.as_fd() }, frequency_hz)
+    }
+
+    pub fn watch(&mut self, extras: &Extras) -> Result<Shared> {
+        let probe =
+            self.with_program("watched_call", |program: &mut UProbe| Ok(program.fd()?.try_clone()?))?;
+        Shared::new(
+            extras,
+            probe,
+            self.ebpf.take_map("LIVE").context("the table of allocations is missing")?.try_into()?,
+        )
     }
 
     pub fn take_windows(&mut self) -> Result<StackWindows> {
@@ -306,6 +352,7 @@ fn start(name: &str, program: &mut Program, btf: &Btf, types: &aya::Btf) -> Resu
         }
         Program::Iter(program) => program.load("task", types)?,
         Program::PerfEvent(program) => program.load()?,
+        Program::UProbe(program) => program.load()?,
         Program::KProbe(program) => {
             program.load()?;
             let symbol = SYMBOLS.spelling(name).unwrap_or("finish_task_switch.isra.0");

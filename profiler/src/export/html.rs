@@ -5,40 +5,63 @@ use std::io::{self, Write};
 use anyhow::Result;
 
 use super::svg::{self, escape};
-use crate::analysis::{Category, Cell, Flame, Form, Query, Step, Summary, Table, Time, View, analyse, units};
+use crate::analysis::{
+    Category, Cell, Dataset, Flame, Form, Query, Step, Summary, Table, Time, View, analyse, analyse_open,
+    units,
+};
 use crate::report::text::draw;
 use crate::store::Stored;
 
 const STEPS: usize = 240;
-const TABLES: [(&str, View, usize); 12] = [
-    ("Timeline", View::Timeline, 64),
-    ("Hotspots", View::Hotspots, 25),
-    ("Loops", View::Loops, 15),
-    ("Pages", View::MemoryAccess, 15),
-    ("Locks", View::Locks, 15),
-    ("Holders", View::Holders, 15),
-    ("Waits", View::Waits, 15),
-    ("Threads", View::Threads, 25),
-    ("OpenMP", View::Openmp, 15),
-    ("MPI", View::Mpi, 25),
-    ("Files", View::Files, 15),
-    ("Disks", View::Io, 15),
+/// Each view with its rows, and the keys of the further tables that are shown of it.
+const TABLES: [(&str, View, usize, &[&str]); 17] = [
+    ("Timeline", View::Timeline, 64, &[]),
+    ("Hotspots", View::Hotspots, 25, &[]),
+    ("Loops", View::Loops, 15, &[]),
+    ("Counters", View::Counters, 15, &[]),
+    ("Pages", View::MemoryAccess, 15, &["mappings"]),
+    ("Memory", View::Memory, 15, &["peak", "churn"]),
+    ("Leaks", View::Leaks, 15, &[]),
+    ("Regions", View::Regions, 15, &["distribution", "outliers"]),
+    ("Locks", View::Locks, 15, &[]),
+    ("Holders", View::Holders, 15, &[]),
+    ("Order", View::LockOrder, 25, &[]),
+    ("Waits", View::Waits, 15, &[]),
+    ("Threads", View::Threads, 25, &[]),
+    ("OpenMP", View::Openmp, 15, &[]),
+    ("MPI", View::Mpi, 25, &[]),
+    ("Files", View::Files, 15, &[]),
+    ("Disks", View::Io, 15, &[]),
 ];
 
 pub fn write(results: &[Stored], query: &Query, out: &mut impl Write) -> Result<Vec<String>> {
+    // A job of many nodes is read a node at a time, and one result only once.
+    let open = if let [result] = results { Some([Dataset::load(result.clone())?]) } else { None };
     let view = |view, limit| {
-        analyse(
-            results.to_vec(),
-            &Query { view, limit, steps: Some(STEPS), time: Time::Cpu, ..query.clone() },
+        let query = Query { view, limit, steps: Some(STEPS), time: Time::Cpu, ..query.clone() };
+        open.as_ref().map_or_else(
+            || analyse(results.to_vec(), &query),
+            |open| analyse_open(open, &query, &false.into()),
         )
     };
     let overview = view(View::Summary, None)?;
     let Form::Summary(summary) = &overview.form else { unreachable!("a summary was asked for") };
     let mut tables = Vec::new();
-    for (heading, wanted, limit) in TABLES {
-        tables.push((heading, view(wanted, Some(limit))?.page.table));
+    let has_counters = |result: &Stored| {
+        result.run.settings.extras.counters || !result.run.settings.extras.events.is_empty()
+    };
+    for (heading, wanted, limit, keys) in
+        TABLES.into_iter().filter(|(_, view, ..)| *view != View::Counters || results.iter().any(has_counters))
+    {
+        let page = view(wanted, Some(limit))?.page;
+        let shown = [""]
+            .iter()
+            .chain(keys)
+            .filter_map(|key| page.section(key))
+            .filter(|table| !table.rows.is_empty());
+        tables.push((heading, Vec::from_iter(shown.cloned())));
     }
-    tables.retain(|(_, table)| !table.rows.is_empty());
+    tables.retain(|(_, tables)| !tables.is_empty());
     writeln!(
         out,
         r#"<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
@@ -78,7 +101,7 @@ pub fn write(results: &[Stored], query: &Query, out: &mut impl Write) -> Result<
     }
     for (name, rows) in &tables {
         heading(name, out)?;
-        table(rows, out)?;
+        rows.iter().try_for_each(|rows| table(rows, out))?;
     }
     writeln!(out, "</html>")?;
     Ok(overview.notes)

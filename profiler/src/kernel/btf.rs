@@ -92,6 +92,10 @@ impl<'a> Btf<'a> {
         found.map(|(_, bits)| bits).with_context(|| format!("this kernel has no field {paths}"))
     }
 
+    pub fn size(&self, name: &str) -> Option<u32> {
+        word(self.types[*self.structs.get(name.as_bytes())? as usize - 1], 2)
+    }
+
     /// A member's type and offset. Looks through typedefs, and into anonymous structs and unions.
     fn member(&self, id: u32, name: &str, depth: usize) -> Option<(u32, u64)> {
         let (words, depth) = (*self.types.get(id.checked_sub(1)? as usize)?, depth.checked_sub(1)?);

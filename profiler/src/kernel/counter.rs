@@ -38,7 +38,11 @@ impl Counter {
         }
         Ok(Self {
             _link: None,
-            event: perf::open_event(attr, cpu, leader.map(|leader| leader.event.as_fd()))?,
+            event: perf::open_event(
+                attr,
+                perf::Subject::Cpu(cpu),
+                leader.map(|leader| leader.event.as_fd()),
+            )?,
         })
     }
 

@@ -23,3 +23,4 @@ mod shrinkage;
 pub mod slurm;
 pub mod support;
 pub mod symbols;
+pub mod uprobes;

@@ -35,22 +35,29 @@ pub enum Notice {
     Throttled,
 }
 
-/// Opens an event on everything that one CPU runs.
+/// What an event counts: all that one CPU runs, or one thread on any.
+pub(super) enum Subject {
+    Cpu(u32),
+    Thread(u32),
+}
+
 pub(super) fn open_event(
     mut attr: perf_event_attr,
-    cpu: u32,
+    subject: Subject,
     leader: Option<BorrowedFd>,
 ) -> io::Result<File> {
     attr.size = size_of::<perf_event_attr>() as u32;
     let (leader, flags) = (leader.map_or(-1, |leader| leader.as_raw_fd()), sys::PERF_FLAG_FD_CLOEXEC.into());
+    let (tid, cpu) = match subject {
+        Subject::Cpu(cpu) => (-1, cpu as i32),
+        Subject::Thread(tid) => (tid as i32, -1),
+    };
     // SAFETY: `attr` is valid, and the new descriptor is ours.
-    Ok(unsafe {
-        File::from_raw_fd(Errno::result(perf_event_open(&mut attr, -1, cpu as i32, leader, flags))?)
-    })
+    Ok(unsafe { File::from_raw_fd(Errno::result(perf_event_open(&mut attr, tid, cpu, leader, flags))?) })
 }
 
 fn open(attr: perf_event_attr, cpu: u32) -> io::Result<File> {
-    open_event(perf_event_attr { type_: sys::PERF_TYPE_SOFTWARE, ..attr }, cpu, None)
+    open_event(perf_event_attr { type_: sys::PERF_TYPE_SOFTWARE, ..attr }, Subject::Cpu(cpu), None)
 }
 
 fn read_count(mut event: &File) -> u64 {

@@ -14,6 +14,7 @@ mod run;
 mod table;
 mod tables;
 mod tidy;
+mod watched;
 
 pub use profiler_common::state::State;
 
@@ -29,3 +30,4 @@ pub use self::run::{Cost, Extras, FORMAT, Loss, Mark, Pause, Run, Settings, Targ
 pub use self::table::{ColumnInfo, RECORDING, Row};
 pub use self::tables::*;
 pub use self::tidy::Tidy;
+pub use self::watched::*;

@@ -55,6 +55,7 @@ fn the_reference_page_is_current() {
         table::<Reading>(),
         table::<Count>(),
         table::<Placement>(),
+        table::<Residence>(),table::<Allocation>(),table::<Order>(),table::<Call>(),
         table::<Stack>(),
         table::<Frame>(),
         table::<Instruction>(),

@@ -86,6 +86,22 @@ impl Part {
         retain(&mut self.requests, |row| cuts.instant(&mut row.time_ns));
         retain(&mut self.counts, |row| cuts.instant(&mut row.time_ns));
         retain(&mut self.placements, |row| cuts.instant(&mut row.time_ns));
+        retain(&mut self.resident, |row| cuts.instant(&mut row.time_ns));
+        // What ends in a cut has still ended.
+        retain(&mut self.allocations, |row| {
+            row.time_ns = cuts.moved(row.time_ns);
+            cuts.instant(&mut row.allocated_ns)
+        });
+        // It will not be seen again.
+        retain(&mut self.orders, |row| {
+            row.time_ns = cuts.moved(row.time_ns);
+            true
+        });
+        retain(&mut self.calls, |row| {
+            let duration_ns = row.duration_ns;
+            cuts.stay(&mut row.time_ns, &mut row.duration_ns, &mut { i64::MAX })
+                && row.duration_ns == duration_ns
+        });
         retain(&mut self.system, |row| {
             let amount = (!row.is_level()).then_some(&mut row.value);
             cuts.span(&mut row.time_ns, &mut row.end_ns, amount)

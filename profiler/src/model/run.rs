@@ -134,6 +134,19 @@ pub struct Extras {
     pub counters: bool,
     /// Further events, as they were named.
     pub events: Vec<String>,
+    /// Allocations: a sample of them, or with the second, all.
+    pub heap: bool,
+    pub every_allocation: bool,
+    pub lock_order: bool,
+    /// Functions, or pairs of markers, whose calls are timed.
+    pub regions: Vec<String>,
+}
+
+impl Extras {
+    /// Whether any of it takes uprobes.
+    pub fn watches_calls(&self) -> bool {
+        self.heap || self.lock_order || !self.regions.is_empty()
+    }
 }
 
 /// What the collector used. The probes' own time falls on the target, and is not in here.
@@ -155,7 +168,12 @@ vocabulary! {
         Holders = "holders", "Waits that found no room in the probes' table of locks. No holder is charged for them.";
         Requests = "requests", "Block requests whose owner found no room in the probes' table.";
         Sightings = "sightings", "Notes of tasks outside the target that the collector had no room for.";
-        Counts = "counts", "Stacks of page faults and of counters that it had no room for. A counter's next one makes up for it.";
+        Counts = "counts", "Stacks of page faults, counters, allocations and orders that it had no room for.";
+        Allocations = "allocations", "Allocations or frees that it had no room for. A lost free looks like a leak.";
+        Orders = "orders", "Orders of locks that it had no room for, and locks that a thread took while it held eight.";
+        Calls = "calls", "Calls of a region that it had no room for.";
+        Unwatched = "unwatched-threads", "Threads that the kernel would not put uprobes on.";
+        LateProbes = "late-probes", "Files whose uprobes went in only after a program had begun to use them, so that its first calls are missing.";
         Reports = "ledger-reports", "Ledger reports that it had no room for. The thread's next one makes up for it.";
         Threads = "threads", "Times that the kernel had no storage for a new thread. A checkpoint adopts it if it lives that long.";
         Switches = "switches", "Context switches that the kernel counted and the probes did not see.";

@@ -219,6 +219,7 @@ vocabulary! {
         KernelOnly = "kernel-only", "Complete: a kernel thread, or the kernel's part of a wake-up by an interrupt, from outside the target, or in a storm of switches.";
         Exec = "exec", "Complete: the thread was between two programs.";
         Exit = "exit", "Complete: the thread was exiting.";
+        Probe = "probe", "Complete: the thread was serving a uprobe.";
         Coroutine = "coroutine", "Complete: it reaches the base of a stack that the program made for itself. What switched to it is not known.";
         TooDeep = "too-deep", "The stack goes on beyond the parts of it that were copied.";
         NoUnwindData = "no-unwind-data", "A frame has no unwind data, and neither its instructions nor a frame pointer lead to its caller.";
@@ -230,7 +231,10 @@ vocabulary! {
 
 impl Ending {
     pub fn is_complete(self) -> bool {
-        matches!(self, Self::FirstFrame | Self::Coroutine | Self::KernelOnly | Self::Exec | Self::Exit)
+        matches!(
+            self,
+            Self::FirstFrame | Self::Coroutine | Self::KernelOnly | Self::Exec | Self::Exit | Self::Probe
+        )
     }
 }
 
@@ -266,6 +270,23 @@ impl Stack {
             (self.function, self.module) = (leaf.function.clone(), leaf.module.clone());
         }
         self.frame_ids = frame_ids;
+    }
+}
+
+impl Frame {
+    /// Whether it runs only because of a uprobe: a trap, or the page in which the kernel puts a process's probed instructions.
+    pub fn is_uprobe(&self) -> bool {
+        let is_trap = || {
+            self.function.contains("uprobe")
+                || self.function.contains("uretprobe")
+                || ["asm_exc_int3", "asm_exc_debug", "el0_dbg", "el0_brk64", "el0_softstp"]
+                    .contains(&&*self.function)
+        };
+        if self.kernel {
+            is_trap() && !self.function.starts_with("uprobe_m")
+        } else {
+            self.module.starts_with("[uprobes")
+        }
     }
 }
 

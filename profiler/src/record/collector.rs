@@ -10,13 +10,13 @@ use log::{Level, LevelFilter, Log, Metadata, Record};
 use tokio::sync::mpsc::{self, UnboundedSender};
 use tokio::time::{self, Instant, MissedTickBehavior};
 
-use super::connect;
 use super::launchers::{Launcher, Launchers};
 use super::orders::{self, Order};
 use super::pipeline::{self, Destination, Status};
 use super::protocol::{Line, Plan, Progress, Reply, Request, Sink};
 use super::signals::Signals;
-use crate::collect::Collection;
+use super::{connect, foresight};
+use crate::collect::{Collection, Watch};
 use crate::kernel::symbols::SYMBOLS;
 use crate::kernel::{arch, child, cpus, support};
 use crate::model::{FORMAT, Run, Settings, Target};
@@ -85,6 +85,9 @@ async fn record(plan: Plan, launchers: &mut Launchers) -> Result<()> {
         terms.is_paused || terms.delay.is_some(),
         &terms.extras,
     )?;
+    if let (Some(watch), Target::Command { pid, .. }) = (&collection.watch, &plan.target) {
+        foresight::watch(watch, *pid, &plan.files);
+    }
     let after = |duration: Option<Duration>| {
         Instant::now().checked_add(duration?.saturating_add(terms.delay.unwrap_or_default()))
     };
@@ -147,9 +150,20 @@ async fn record(plan: Plan, launchers: &mut Launchers) -> Result<()> {
     launchers.close_door();
     status.complete.store(complete, Relaxed);
     collection.finish()?;
+    let watch = collection.watch.clone();
     // Unloading waits for the kernel, meanwhile the other threads finish the result.
     drop(collection);
-    written.await?
+    let outcome = written.await?;
+    if let Some(mut watch) = watch.as_ref().map(Watch::lock) {
+        for region in watch.missing_regions() {
+            log::warn!(
+                "--region {region}: no program or library of the target has that. It may be inlined, or stripped"
+            );
+        }
+        watch.end();
+    }
+    launchers.pass_on_logs().await;
+    outcome
 }
 
 /// Answers one request. Once the last launcher has left, says whether it did so in good order.

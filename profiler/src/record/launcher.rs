@@ -11,13 +11,13 @@ use anyhow::{Result, anyhow, bail};
 use tokio::signal::unix::{self, SignalKind};
 use tokio::sync::Notify;
 
-use super::connect;
 use super::progress::ProgressLine;
 pub use super::protocol::Terms;
 use super::protocol::{Line, Plan, Request, Sink};
 use super::rank::{self, Rank, Role};
 use super::session::{Running, Session};
 use super::signals::Signals;
+use super::{connect, foresight};
 use crate::kernel::child::{Held, Witness};
 use crate::kernel::{cgroup, identity, proc};
 use crate::model::Target;
@@ -137,7 +137,12 @@ impl Prepared {
 }
 
 /// Checks what can be checked before asking for a password.
-fn target(Options { subject, command: words, working_directory, .. }: &Options) -> Result<Target> {
+fn target(Options { subject, command: words, working_directory, terms, .. }: &Options) -> Result<Target> {
+    if terms.extras.watches_calls() && matches!(subject, Subject::All) {
+        bail!(
+            "the heap, lock order and regions slow all that they watch, so they need a command, --pid or --cgroup"
+        );
+    }
     if let Some(directory) = working_directory.as_ref().filter(|directory| !directory.is_dir()) {
         bail!("no such directory: {}", directory.display());
     }
@@ -182,7 +187,13 @@ async fn launch(prepared: Prepared, watcher: Option<Watcher>) -> Result<Outcome>
     let node = membership.as_ref().map(|member| (member.rank.node.clone(), member.meeting_place.clone()));
     let request = match (sink, &target) {
         (Some(sink), _) => {
-            Request::Start(Box::new(Plan { target, sink, terms: options.terms.clone(), node }))
+            let is_watched = options.terms.extras.watches_calls() && !options.command.is_empty();
+            let files = if is_watched {
+                foresight::files(&options.command, options.working_directory.as_deref())
+            } else {
+                Vec::new()
+            };
+            Request::Start(Box::new(Plan { target, sink, terms: options.terms.clone(), files, node }))
         }
         (None, Target::Command { pid, .. }) => Request::Join(Some(*pid)),
         (None, _) => Request::Join(None),

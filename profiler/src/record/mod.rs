@@ -4,6 +4,7 @@
 pub mod collector;
 mod connect;
 pub mod doctor;
+mod foresight;
 pub mod launcher;
 mod launchers;
 pub mod live;

@@ -42,7 +42,7 @@ pub enum Destination {
 
 /// Returns a receiver that hears when the result is finished, or cannot be written.
 pub fn start(
-    Stream { batches, windows, counters }: Stream,
+    Stream { batches, windows, counters, watch }: Stream,
     origin_ns: u64,
     run: Run,
     destination: Destination,
@@ -56,7 +56,7 @@ pub fn start(
     let unwind = move || {
         assemble(
             batches,
-            Assembler::new(origin_ns, cpus, &target, window_ns, windows, counters),
+            Assembler::new(origin_ns, cpus, &target, window_ns, windows, counters, watch),
             &counts,
             &sender,
         )

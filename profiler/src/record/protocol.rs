@@ -17,6 +17,8 @@ pub struct Plan {
     pub target: Target,
     pub sink: Sink,
     pub terms: Terms,
+    /// Those that a command is likely to run, if its calls are to be watched.
+    pub files: Vec<OsString>,
     /// For a rank of a job: its node's name, and the abstract socket at which the others will join.
     pub node: Option<(String, String)>,
 }

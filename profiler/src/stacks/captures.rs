@@ -35,6 +35,14 @@ impl Assembler {
         let capture = &stack.capture;
         let Some(thread) = self.thread_of(capture, Loss::Samples) else { return };
         let stack_id = self.stack_of(stack, &thread);
+        if capture.user_part != user_part::EXEC {
+            let time_ns = self.origin.since(capture.header.time_ns);
+            self.part.resident.settled.extend(self.processes.residence(
+                &thread,
+                time_ns,
+                &capture.occasion.footprint,
+            ));
+        }
         self.seen.add_tick(
             capture.header.cpu,
             capture.kernel_frames > 0,

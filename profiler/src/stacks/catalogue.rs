@@ -87,7 +87,16 @@ impl Catalogue {
     /// Returns, too, the far pages that the probes should copy of this thread's stack from now on.
     pub fn stack(&mut self, raw: &RawStack, space: Option<&AddressSpace>) -> (StackId, Vec<u64>) {
         let mut frames = self.kernel_frames(&raw.capture, false);
-        let (walk, needed) = self.walk(raw, space, &mut frames);
+        let is_probe = |id: &FrameId| self.frames.rows[id.index()].is_uprobe();
+        // In a probe's trap, the registers are those of no place in the program.
+        let (mut walk, needed) = if frames.iter().any(is_probe) {
+            (Walk { ending: Ending::Probe, guessed: false }, Vec::new())
+        } else {
+            self.walk(raw, space, &mut frames)
+        };
+        if frames.last().is_some_and(|id| self.frames.rows[id.index()].is_uprobe()) {
+            walk.ending = Ending::Probe;
+        }
         self.heat.add(&frames, &self.frames.rows);
         (self.intern(frames, walk), needed)
     }
@@ -178,7 +187,11 @@ impl Catalogue {
             put(&mut self.clues, next_id.index(), clues);
             let mut stack = Stack {
                 stack_id: next_id,
-                effort: if clues.is_spinning() { Effort::Spin } else { effort },
+                effort: match ending {
+                    Ending::Probe => Effort::Overhead,
+                    _ if clues.is_spinning() => Effort::Spin,
+                    _ => effort,
+                },
                 construct,
                 complete: ending.is_complete(),
                 ending,

@@ -10,6 +10,7 @@ mod frames;
 mod generated;
 mod generated_frames;
 mod hardware;
+mod heap;
 mod kernel_frames;
 mod lines;
 mod lock_kinds;
@@ -24,6 +25,7 @@ mod tail_calls;
 mod threads;
 mod unwind;
 mod waits;
+mod watching;
 
 use std::collections::BTreeMap;
 
@@ -36,7 +38,7 @@ use self::locks::Locks;
 use self::processes::Processes;
 pub use self::resolve::{Resolved, resolve};
 use self::threads::Threads;
-use crate::collect::{Event, StackWindows};
+use crate::collect::{Event, StackWindows, Watch};
 use crate::model::{Lines, Loss, Mark, Part, Target, Text};
 
 /// A name from the kernel: any bytes, up to a zero.
@@ -68,6 +70,7 @@ pub struct Assembler {
     catalogue: Catalogue,
     windows: StackWindows,
     counters: Vec<(Text, f64)>,
+    watching: Option<watching::Watching>,
     pauses: pauses::Pauses,
     locks: Locks,
     faults: files::Faults,
@@ -89,6 +92,7 @@ impl Assembler {
         window_ns: Option<i64>,
         windows: StackWindows,
         counters: Vec<(Text, f64)>,
+        watch: Option<Watch>,
     ) -> Self {
         let mut processes = Processes::default();
         if let Target::Command { pid, .. } = target {
@@ -105,6 +109,7 @@ impl Assembler {
             catalogue,
             windows,
             counters,
+            watching: watch.map(|watch| watching::Watching::new(watch, target)),
             pauses: pauses::Pauses::default(),
             locks,
             faults,
@@ -140,6 +145,10 @@ impl Assembler {
             Event::Overflow(stack) => self.overflow(&stack),
             Event::Counts(counts) => self.counts(&counts),
             Event::Placed { pid, pages } => self.placed(time_ns, pid, pages),
+            Event::Caller(stack) => self.caller(&stack),
+            Event::Change(change) => self.change(&change),
+            Event::Order(order) => self.order(&order),
+            Event::Call(call) => self.call(&call),
             Event::Sighting(sighting, period_ns) => self.sighting(&sighting, period_ns),
             Event::File(file) => {
                 if let Some(thread) = self.threads.get(file.thread) {
@@ -162,6 +171,7 @@ impl Assembler {
             }
             Event::Checkpoint { end_ns, lost } => return Some(self.checkpoint(end_ns, lost)),
         }
+        self.watch_new_files();
         None
     }
 
@@ -181,9 +191,18 @@ impl Assembler {
             (report.ledger.since_ns, report.ledger.tallies) = (report.ledger.start_ns, Default::default());
         }
         let report = &report;
+        self.watch_thread(time_ns, kind, report);
         let thread = self.threads.get_or_begin(report, || self.processes.join(kind, report));
         if thread.update(time_ns, report, &mut self.part) {
             self.processes.note_name(&thread.row);
+            // At an exec, the last slice's figures are stale.
+            if kind == kind::SLICE || (kind == kind::ENDED && report.footprint.resident == 0) {
+                self.part.resident.settled.extend(self.processes.residence(
+                    &thread.row,
+                    self.origin.since(time_ns),
+                    &report.footprint,
+                ));
+            }
             if kind == kind::ENDED {
                 thread.end(&mut self.processes, &mut self.catalogue, &mut self.part);
             }
@@ -206,6 +225,11 @@ impl Assembler {
         }
         self.processes.note_name(&thread.row);
         self.processes.reread(&thread.row, 0);
+        self.part.resident.settled.extend(self.processes.residence(
+            &thread.row,
+            self.origin.since(time_ns),
+            &glimpse.footprint,
+        ));
         thread.note_raw_state(glimpse.raw_state);
         let confirmed =
             thread.unconfirmed.take_if(|(read_ns, _)| *read_ns <= time_ns).map(|(_, stack)| stack);
@@ -227,6 +251,7 @@ impl Assembler {
     fn checkpoint(&mut self, end_ns: u64, lost_in_kernel: Vec<(Loss, u64)>) -> Part {
         self.threads.checkpoint(end_ns, &mut self.processes, &mut self.catalogue, &mut self.part);
         self.processes.forget_ended();
+        self.forget_watched();
         let mut lost = self.lost.clone();
         for (loss, count) in
             lost_in_kernel.into_iter().chain([(Loss::Switches, self.threads.missed_switches())])

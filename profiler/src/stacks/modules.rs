@@ -48,6 +48,8 @@ impl Module {
 #[derive(Default)]
 pub struct Modules {
     count: usize,
+    /// Those that were opened since they were last taken.
+    pub new: Vec<Rc<Module>>,
     by_identity: FxHashMap<(PathBuf, FileId), Rc<Module>>,
     /// The last user who had to be asked for a file. A brief process has often gone before it can be.
     last_reader: Arc<Mutex<Option<Identity>>>,
@@ -86,7 +88,8 @@ impl Modules {
             is_fresh: true.into(),
         };
         self.count += 1;
-        self.by_identity.entry(identity).insert_entry(Rc::new(module)).get().clone()
+        self.new.push(Rc::new(module));
+        self.by_identity.entry(identity).insert_entry(self.new[self.new.len() - 1].clone()).get().clone()
     }
 
     fn open_binary(&self, mapping: &Mapping, tid: u32, unix_ns: i64) -> Result<Binary, Access> {

@@ -1,16 +1,22 @@
 //! The target's processes, each with its address space as of the event in hand.
 
-use profiler_common::wire::{Report, kind};
+use std::rc::Rc;
+
+use profiler_common::ledger::SLICE_NS;
+use profiler_common::wire::{Footprint, Report, kind};
 use rustc_hash::FxHashMap;
 
 use super::generated::Generated;
-use super::modules::Modules;
+use super::modules::{Module, Modules};
 use super::space::AddressSpace;
 use super::text;
 use crate::kernel::clock;
 use crate::kernel::patience::within_reason;
 use crate::kernel::proc::{self, Mapping};
-use crate::model::{ProcessId, Text, Thread};
+use crate::model::{ProcessId, Residence, Text, Thread};
+
+/// Memory that does not change still has a row at each checkpoint.
+const STEADY_GAP_NS: i64 = 1_500_000_000;
 
 #[derive(Clone, Default)]
 struct Process {
@@ -22,6 +28,8 @@ struct Process {
     read_ns: u64,
     is_unread: bool,
     threads: usize,
+    /// Its last row.
+    residence: Residence,
 }
 
 impl Process {
@@ -71,7 +79,7 @@ impl Processes {
             let leader = (report.tid != report.pid).then(|| proc::name(report.pid)).flatten();
             (process.id, process.name) =
                 (ProcessId(self.count), leader.map_or_else(|| text(&report.name), Text::from));
-            self.count += 1;
+            (self.count, process.residence) = (self.count + 1, Residence::default());
             if kind != kind::BORN || report.parent_pid == 0 {
                 let tid = report.tid;
                 // A program that has only just begun has nothing to be stuck on.
@@ -144,6 +152,34 @@ impl Processes {
         {
             read_mappings(process, thread.pid as u32, thread.tid as u32, &mut self.modules);
         }
+    }
+
+    pub fn take_new_modules(&mut self) -> Vec<Rc<Module>> {
+        std::mem::take(&mut self.modules.new)
+    }
+
+    /// A row for a process's memory, if it is time for one.
+    pub fn residence(&mut self, thread: &Thread, time_ns: i64, footprint: &Footprint) -> Option<Residence> {
+        let bytes = |pages: u32| i64::from(pages) * procfs::page_size() as i64;
+        let (last, is_exit) = (&mut self.of(thread)?.residence, footprint.resident == 0);
+        let row = Residence {
+            time_ns,
+            thread_id: thread.thread_id,
+            resident_bytes: if is_exit { -1 } else { bytes(footprint.resident) },
+            anonymous_bytes: bytes(footprint.anonymous),
+            peak_bytes: bytes(footprint.peak.max(footprint.resident)).max(last.peak_bytes),
+            out_of_memory: footprint.was_killed != 0,
+        };
+        let gap_ns = if (row.resident_bytes, row.peak_bytes) == (last.resident_bytes, last.peak_bytes) {
+            STEADY_GAP_NS
+        } else {
+            SLICE_NS as i64
+        };
+        let is_due = match is_exit {
+            true => row.peak_bytes > last.peak_bytes || (row.out_of_memory && !last.out_of_memory),
+            false => last.peak_bytes == 0 || time_ns >= last.time_ns + gap_ns,
+        };
+        is_due.then(|| row.clone_into(last)).map(|()| row)
     }
 
     pub fn forget_lines(&self) {

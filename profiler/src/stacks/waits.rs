@@ -96,6 +96,8 @@ pub fn is_on_lock(capture: &Capture) -> bool {
 #[derive(Default)]
 pub struct Notes {
     pub wake: (u64, Wake),
+    /// Until the record that it belongs to has come.
+    pub caller: StackId,
     /// This one comes with its own time.
     pub overflow: (u64, StackId),
     pub file: (u64, Named),

@@ -175,6 +175,53 @@ impl Thin for Placement {
     }
 }
 
+impl Thin for Residence {
+    fn thin(rows: Vec<Self>, grain_ns: i64) -> Vec<Self> {
+        merge(
+            rows,
+            |row| (row.time_ns / (SLICE_GRAINS * grain_ns), row.thread_id, row.resident_bytes < 0),
+            |last, row| *last = row,
+        )
+    }
+}
+
+impl Thin for Allocation {
+    /// Those that were made together, and end together, go together.
+    fn thin(rows: Vec<Self>, grain_ns: i64) -> Vec<Self> {
+        let slice = |time_ns: i64| time_ns / (8 * grain_ns);
+        let key = |row: &Self| {
+            (
+                [row.time_ns, row.allocated_ns].map(slice),
+                row.thread_id,
+                row.stack_id,
+                row.mapped,
+                row.bytes < 0,
+            )
+        };
+        merge(rows, key, |sum, row| {
+            let count =
+                sum.weight_bytes as f64 / sum.bytes as f64 + row.weight_bytes as f64 / row.bytes as f64;
+            sum.weight_bytes += row.weight_bytes;
+            sum.bytes = (sum.weight_bytes as f64 / count).round() as i64;
+        })
+    }
+}
+
+impl Thin for Call {
+    /// Brief calls of about one length go together.
+    fn thin(rows: Vec<Self>, grain_ns: i64) -> Vec<Self> {
+        let key = |row: &Self| {
+            let step = if row.duration_ns < grain_ns {
+                row.time_ns / (SLICE_GRAINS * grain_ns)
+            } else {
+                row.time_ns
+            };
+            (step, row.thread_id, row.region.clone(), (8.0 * (row.duration_ns as f64).log2()) as i32)
+        };
+        merge(rows, key, |sum, row| sum.count += row.count)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -231,6 +231,22 @@ pub const PAGES: &[Page] = &[
             fill(1, &[extra(View::MemoryAccess, "numa", "")]),
         ],
     ),
+    page(
+        Tab::Hotspots,
+        "Regions",
+        &[
+            fit(
+                1,
+                &[table(
+                    View::Regions,
+                    "",
+                    "region calls outliers ??total_ns median_ns ??p90_ns p99_ns ?p999_ns longest_ns",
+                )],
+            ),
+            fit(3, &[extra(View::Regions, "outliers", "duration_ns ?time_ns ??region ??thread why")]),
+            fill(2, &[extra(View::Regions, "distribution", "region up_to_ns calls *")]),
+        ],
+    ),
     Page {
         groupings: BY_ANY,
         ..page(Tab::Flame, "Flame graph", &[fill(1, &[picture(View::TopDown, Widget::Flame)])])
@@ -357,6 +373,14 @@ pub const PAGES: &[Page] = &[
         ],
     ),
     page(
+        Tab::Threading,
+        "Order",
+        &[
+            fit(2, &[table(View::LockOrder, "", "cycle held lock function ?source ??thread")]),
+            fill(1, &[stacks(View::LockOrder, "")]),
+        ],
+    ),
+    page(
         Tab::Io,
         "Devices",
         &[
@@ -468,6 +492,45 @@ pub const PAGES: &[Page] = &[
             fill(1, &[extra(View::Power, "wakers", "")]),
         ],
     ),
+    page(
+        Tab::System,
+        "Memory",
+        &[
+            fit(
+                2,
+                &[table(
+                    View::Memory,
+                    "",
+                    "peak_bytes ?last_bytes process ??pid trend resident_bytes_by_step",
+                )],
+            ),
+            fit(1, &[extra(View::Memory, "timeline", "")]),
+            fit(2, &[extra(View::Memory, "peak", "bytes #percent function ?source ??callee")]),
+            fill(
+                2,
+                &[extra(
+                    View::Memory,
+                    "churn",
+                    "freed_bytes ?mean_bytes allocations ??mean_life_ns function ?source",
+                )],
+            ),
+        ],
+    ),
+    page(
+        Tab::System,
+        "Leaks",
+        &[
+            fit(
+                3,
+                &[table(
+                    View::Leaks,
+                    "",
+                    "bytes ?#percent ??allocations kind function source ??callee ???process",
+                )],
+            ),
+            fill(1, &[stacks(View::Leaks, "")]),
+        ],
+    ),
     Page {
         groupings: &[&[Thread], &[Process], &[Cpu]],
         ..page(Tab::Timeline, "Timeline", &[fill(1, &[picture(View::Timeline, Widget::Timeline)])])
@@ -499,6 +562,10 @@ pub fn evidence(view: View) -> usize {
         View::Openmp => "OpenMP",
         View::Mpi => "MPI",
         View::Loops => "Loops",
+        View::Memory => "Memory",
+        View::Leaks => "Leaks",
+        View::LockOrder => "Order",
+        View::Regions => "Regions",
         View::Waits => "Waits",
         View::Files => "Files",
         View::System => "Interference",

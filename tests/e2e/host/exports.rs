@@ -26,7 +26,7 @@ fn the_tidy_table_the_notebook_and_the_documented_queries_give_reports_figures()
     example::write(&scratch.path().join("disks"), SMALL);
     let read = scratch.script("", &format!("{} {SOURCES}/notebooks.py {SOURCES}/..", python())).ok();
     println!("{}", read.stdout);
-    assert!(read.fact("functions") > 3 && read.fact("queries") >= 8 && read.fact("views") == 24);
+    assert!(read.fact("functions") > 3 && read.fact("queries") >= 8 && read.fact("views") == 28);
     assert_eq!([read.fact("plots_out"), read.fact("plots_disks")], [4, 4]);
 }
 

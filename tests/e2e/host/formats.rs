@@ -4,7 +4,7 @@ use super::SOURCES;
 use crate::support::*;
 
 const VIEWS: &str = "summary hotspots top-down bottom-up callers source timeline threads waits locks holders concurrency \
-    wait-graph openmp mpi counters memory-access loops hpc io files system power quality";
+    wait-graph openmp mpi counters memory-access loops hpc memory leaks lock-order regions io files system power quality";
 
 /// A real recording, which must never be made again.
 fn format_1() -> Scratch {

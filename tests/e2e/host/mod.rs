@@ -1,6 +1,7 @@
 //! Tests that need programs which the guests lack: compilers, runtimes and sudo.
 
 mod changes;
+mod checkers;
 mod control;
 mod debug_files;
 mod diff;

@@ -1,5 +1,6 @@
 //! The terminal interface, through a pseudo-terminal.
 
+mod extras;
 mod live;
 mod recorded;
 mod screens;

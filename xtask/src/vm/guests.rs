@@ -25,7 +25,7 @@ pub const ALL: [Guest; 4] = [
         is_arm: false,
         machine: PC,
         options: PC_OPTIONS,
-        tests: "cpu:: disks:: errors:: files:: guest:: ledger:: locks:: memory:: node:: parallel:: shapes::threads_ \
+        tests: "cpu:: disks:: errors:: files:: guest:: heap::a_leak heap::forks heap::a_kill order::an_ regions::five ledger:: locks:: memory:: node:: parallel:: shapes::threads_ \
                 shapes::a_program stacks::hundreds stacks::a_stack targets:: waits:: why::",
     },
     // What differs between kernels: their verifiers, their hooks, and the structures that the probes read.
@@ -36,7 +36,7 @@ pub const ALL: [Guest; 4] = [
         machine: PC,
         options: PC_OPTIONS,
         tests: "cpu::known disks::requests disks::each disks::a_stacked files::pipes guest::a_v1 guest::cpus ledger::two ledger::a_pipe \
-                ledger::states locks::the_long locks::threads memory:: targets::in_a waits::one",
+                ledger::states locks::the_long locks::threads memory::page heap::forks heap::steady targets::in_a waits::one",
     },
     Guest {
         name: "arm64",
@@ -45,7 +45,7 @@ pub const ALL: [Guest; 4] = [
         machine: "qemu-system-aarch64 -M virt -cpu max,pauth-impdef=on,sve=off -accel tcg -smp 2 -m 3G",
         options: "console=ttyAMA0",
         tests: "cpu::known files::pipes ledger::two ledger::a_pipe ledger::waits ledger::states locks::the_long locks::every locks::spinning \
-                loops:: memory:: shapes::a_handler shapes::a_coroutine shapes::the_vdso shapes::assembly stacks::a_ stacks::stacks stacks::cpp \
+                loops:: memory::page heap::forks order::an_ regions:: shapes::a_handler shapes::a_coroutine shapes::the_vdso shapes::assembly stacks::a_ stacks::stacks stacks::cpp \
                 targets::descendants targets::an_exec waits::wait_stacks why::why_spells",
     },
     // Its clock is its count of instructions, which its one CPU's counters have exactly. Half its memory is on another node.

@@ -11,7 +11,7 @@ use crate::analysis::source::Source;
 use crate::analysis::tally::Tally;
 use crate::analysis::threads::StateTimes;
 use crate::analysis::units::share;
-use crate::model::{Construct, Effort, Frame, StackId, Text};
+use crate::model::{Construct, Effort, Ending, Frame, StackId, Text};
 
 /// Fewer samples than this say nothing about where time goes.
 const MIN_SAMPLES: i64 = 10;
@@ -73,6 +73,10 @@ impl CpuUse {
         {
             quality.samples += samples as u64;
             quality.add_stack(stack.ending, samples);
+            if stack.ending == Ending::Probe {
+                quality.probed += samples;
+                continue;
+            }
             if let Some(leaf) = source
                 .frames_of(stack.stack_id)
                 .next()

@@ -3,6 +3,7 @@
 mod cpu;
 mod parallel;
 mod queueing;
+mod risks;
 mod stalls;
 mod threading;
 mod vectors;
@@ -14,6 +15,7 @@ use rustc_hash::FxHashSet;
 
 use self::cpu::CpuUse;
 use self::parallel::Parallel;
+use self::risks::Risks;
 use self::stalls::Stalls;
 use self::threading::Threading;
 use super::concurrency::Concurrency;
@@ -92,10 +94,12 @@ impl Finding {
     }
 
     pub fn gain_in_words(&self) -> String {
-        if self.gain.is_finite() {
-            format!("gain up to {:.0}%", (100.0 * self.gain).max(1.0))
-        } else {
-            "it hangs".to_owned()
+        match self.next {
+            View::Memory | View::Leaks => "memory".to_owned(),
+            View::LockOrder => "it could hang".to_owned(),
+            View::Regions => "latency".to_owned(),
+            _ if self.gain.is_finite() => format!("gain up to {:.0}%", (100.0 * self.gain).max(1.0)),
+            _ => "it hangs".to_owned(),
         }
     }
 }
@@ -108,8 +112,9 @@ pub struct Summary {
     pub cpus: usize,
     times: StateTimes,
     pub findings: Vec<Finding>,
-    /// A sentence, if the node was busy with something else.
-    neighbours: Option<String>,
+    /// What the checks of memory and locks found, and whether the node was busy with something else.
+    remarks: Vec<String>,
+    peak_bytes: Option<i64>,
     /// In a job, the node that stands out, and a sentence.
     outlier: Option<(Text, String)>,
     nodes: Table,
@@ -129,6 +134,8 @@ pub struct Quality {
     /// Samples under a runtime that wrote no perf map.
     unmapped: Tally<Runtime>,
     lost: u64,
+    /// Samples in which a thread was serving a uprobe.
+    probed: i64,
 }
 
 #[derive(Default)]
@@ -154,13 +161,21 @@ pub struct Overview {
     threading: Threading,
     parallel: Parallel,
     loops: Loops,
+    risks: Risks,
 }
 
 impl Fold for Overview {
     fn add(&mut self, source: &Source) -> Result<()> {
         let Threading { locks, graph, concurrency } = &mut self.threading;
-        let folds: [&mut (dyn Fold + Send); 6] =
-            [&mut self.totals, &mut self.parallel, &mut self.loops, locks, graph, concurrency];
+        let folds: [&mut (dyn Fold + Send); 7] = [
+            &mut self.totals,
+            &mut self.risks,
+            &mut self.parallel,
+            &mut self.loops,
+            locks,
+            graph,
+            concurrency,
+        ];
         // Most of them need it, and it is worked out once.
         source.running()?;
         std::thread::scope(|threads| {
@@ -233,6 +248,7 @@ impl Overview {
             totals: Totals::default(),
             parallel: Parallel::default(),
             loops: Loops::default(),
+            risks: Risks::default(),
             threading: Threading { locks, graph, concurrency: Concurrency::new(grouping, query) },
         }
     }
@@ -287,7 +303,11 @@ impl Overview {
             b.comes_first().cmp(&a.comes_first()).then(b.gain.total_cmp(&a.gain)).then_with(ties)
         });
         let worthwhile = findings.iter().take_while(|finding| finding.gain >= MIN_GAIN).count();
-        findings.truncate(worthwhile.clamp(1, MAX_FINDINGS).min(limit));
+        findings.truncate(worthwhile.clamp(1, MAX_FINDINGS));
+        let hangs = findings.iter().take_while(|finding| !finding.gain.is_finite()).count();
+        findings.splice(hangs..hangs, self.risks.first());
+        findings.extend(self.risks.last());
+        findings.truncate(limit);
         Summary {
             subject,
             duration_ns: span.map_or(0, |span| span.end - span.start),
@@ -299,7 +319,13 @@ impl Overview {
             cpus,
             times,
             findings,
-            neighbours: queueing::neighbours(&interference, cpus),
+            remarks: self
+                .risks
+                .sentences()
+                .into_iter()
+                .chain(queueing::neighbours(&interference, cpus))
+                .collect(),
+            peak_bytes: self.risks.peak_bytes(),
             quality,
             cost,
         }
@@ -330,7 +356,7 @@ impl Summary {
     /// What follows the findings.
     pub fn sentences(&self) -> Vec<String> {
         let outlier = self.outlier.iter().map(|(_, sentence)| sentence);
-        outlier.chain(&self.neighbours).cloned().chain(self.quality.sentences()).collect()
+        outlier.chain(&self.remarks).cloned().chain(self.quality.sentences()).collect()
     }
 
     pub fn by_category(&self) -> impl Iterator<Item = (Category, i64)> + use<> {
@@ -381,6 +407,7 @@ impl Summary {
         facts
             .into_iter()
             .map(|(key, cell)| (key.to_owned(), cell))
+            .chain(self.peak_bytes.map(|bytes| ("peak_resident_bytes".to_owned(), Cell::Bytes(bytes))))
             .chain(states)
             .chain(categories)
             .chain(self.times.efforts().facts())
@@ -442,6 +469,12 @@ impl Quality {
                 "{unnamed} of samples are in code with no symbol, mostly in {module}: see --view quality."
             ));
         }
+        sentences.extend((self.probed * 100 > self.samples as i64).then(|| {
+            format!(
+                "Uprobes took {} of the CPU time, which shows as overhead.",
+                share(self.probed, self.samples as i64)
+            )
+        }));
         let unmapped =
             self.unmapped.ranked().into_iter().filter(|&(_, samples)| samples * 20 >= self.samples as i64);
         sentences.extend(unmapped.map(|(&runtime, _)| format!("{}.", map_advice(runtime))));

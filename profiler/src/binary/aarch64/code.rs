@@ -94,6 +94,11 @@ pub fn stub_slot(stubs: &[u8], start: u64, _: u64, address: u64) -> Option<u64> 
     Some(page.wrapping_add(8 * words.get(first + 1)?.field(10, 12) as u64))
 }
 
+/// Whether a probe should stay on the first instruction of `bytes`. It must: the next may be past the signing of the return address.
+pub fn is_emulated(_: &[u8]) -> bool {
+    true
+}
+
 /// An address near the one that the instruction at the start of `bytes` reads or writes.
 pub fn accesses(bytes: &[u8], registers: &Registers) -> Vec<u64> {
     let access = |word: Word| {

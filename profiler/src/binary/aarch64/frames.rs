@@ -1,5 +1,6 @@
 //! The registers and the calling convention of AArch64.
 
+pub use profiler_common::arch::CALL_BYTES;
 use profiler_common::arch::Registers;
 
 use crate::binary::cfi::{Recipe, Register};
@@ -11,10 +12,10 @@ pub const INSTRUCTION_POINTER: Register = 32;
 /// The column in which unwind data has the return address, and where that is if it says nothing.
 pub const LINK: Register = 30;
 pub const UNSAVED_LINK: Recipe = Recipe::Register(LINK, 0);
-/// What a call puts on the stack.
-pub const CALL_BYTES: i64 = 0;
 /// The registers that a function must put back before it returns.
 pub const RESTORED: [Register; 12] = [19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30];
+/// Those of the first four arguments.
+pub const ARGUMENTS: [Register; 4] = [0, 1, 2, 3];
 /// Its unwind data notes where a return address is signed.
 pub const VENDOR: gimli::Vendor = gimli::Vendor::AArch64;
 

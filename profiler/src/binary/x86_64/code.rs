@@ -73,6 +73,12 @@ pub fn stub_slot(stubs: &[u8], start: u64, size: u64, address: u64) -> Option<u6
     }
 }
 
+/// Whether a probe on the first instruction of `bytes` is cheap: the kernel does for itself what these do. Any
+/// other it has the CPU run as a single step, which in a virtual machine takes ten times as long.
+pub fn is_emulated(bytes: &[u8]) -> bool {
+    matches!(bytes, [0x50..=0x57 | 0x70..=0x7f | 0x90 | 0xe8 | 0xe9 | 0xeb, ..] | [0x41, 0x50..=0x57, ..] | [0x0f, 0x80..=0x8f, ..])
+}
+
 /// The addresses that the instruction at the start of `bytes` reads or writes, apart from the stack.
 pub fn accesses(bytes: &[u8], r: &Registers) -> Vec<u64> {
     let general = [

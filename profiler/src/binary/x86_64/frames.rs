@@ -1,5 +1,6 @@
 //! The registers and the calling convention of x86-64.
 
+pub use profiler_common::arch::CALL_BYTES;
 use profiler_common::arch::Registers;
 
 use crate::binary::cfi::{Recipe, Register};
@@ -11,10 +12,10 @@ pub const INSTRUCTION_POINTER: Register = 16;
 /// The column in which unwind data has the return address, and where that is if it says nothing.
 pub const LINK: Register = 16;
 pub const UNSAVED_LINK: Recipe = Recipe::AtCfa(-8);
-/// What a call puts on the stack.
-pub const CALL_BYTES: i64 = 8;
 /// The registers that a function must put back before it returns.
 pub const RESTORED: [Register; 6] = [3, 6, 12, 13, 14, 15];
+/// Those of the first four arguments.
+pub const ARGUMENTS: [Register; 4] = [5, 4, 1, 2];
 pub const VENDOR: gimli::Vendor = gimli::Vendor::Default;
 
 /// The registers of the kernel's signal context, in its order, and its offset from the stack pointer.

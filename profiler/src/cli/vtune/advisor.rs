@@ -42,9 +42,7 @@ pub fn translate(words: &[OsString]) -> Result<Vec<OsString>> {
         choose(action, &subject, &ANALYSES)?,
         line.value("project-dir").map_or(PathBuf::from("."), PathBuf::from),
     );
-    let options = line.options.iter().filter(|(name, _)| name != action && name != "project-dir");
-    let options =
-        options.map(|(name, value)| line.option(action, name, value)).collect::<Result<Vec<_>>>()?.concat();
+    let options = line.others(action, "project-dir")?;
     let (command, last) = match action {
         "collect" => {
             std::fs::create_dir_all(&project)

@@ -1,6 +1,7 @@
 //! VTune's command lines, translated word for word into ours. What has no translation is refused by name.
 
 mod advisor;
+mod inspector;
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
@@ -10,7 +11,9 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use crate::store::job;
 
 /// Each analysis that one recording covers, with the letters that VTune ends its results' names with.
-const ANALYSES: [(&str, &str); 12] = [
+const ANALYSES: [(&str, &str); 14] = [
+    ("memory-consumption", "mc"),
+    ("anomaly-detection", "ad"),
     ("uarch-exploration", "ue"),
     ("general-exploration", "ge"),
     ("memory-access", "macc"),
@@ -25,9 +28,12 @@ const ANALYSES: [(&str, &str); 12] = [
     ("hpc-performance", "hpc"),
 ];
 /// What some of them record beyond the usual, by those letters.
-const EXTRAS: [(&str, &str); 4] =
-    [("ue", "counters"), ("ge", "counters"), ("macc", "counters"), ("hpc", "counters")];
-const REPORTS: [(&str, &str); 8] = [
+const EXTRAS: [(&str, &str); 5] =
+    [("mc", "heap"), ("ue", "counters"), ("ge", "counters"), ("macc", "counters"), ("hpc", "counters")];
+const REPORTS: [(&str, &str); 11] = [
+    ("memory-consumption", "memory"),
+    ("leaks", "leaks"),
+    ("anomaly-detection", "regions"),
     ("hw-events", "counters"),
     ("memory-access", "memory-access"),
     ("hpc-performance", "hpc"),
@@ -123,6 +129,7 @@ pub fn translate(words: Vec<OsString>) -> Result<Vec<OsString>> {
         Some("advisor" | "advixe-cl") if first.starts_with('-') || rest.is_empty() => {
             advisor::translate(rest)?
         }
+        Some("inspxe-cl") if first.starts_with('-') || rest.is_empty() => inspector::translate(rest)?,
         Some("vtune-gui" | "amplxe-gui") => view(rest),
         Some("vtune" | "amplxe-cl") if first.starts_with('-') || rest.is_empty() => {
             Line::parse(rest, &VTUNE)?.translate()?
@@ -248,6 +255,26 @@ impl Line {
         Ok((action, subject.to_string_lossy().into_owned()))
     }
 
+    /// The option that names a collection's result.
+    fn output(&self, letters: &str) -> Option<OsString> {
+        // Ranks would each find another number free.
+        let default = (!crate::record::launcher::is_rank()).then(|| "r@@@{at}".into());
+        let pattern = self.value("result-dir").cloned().or(default)?;
+        Some(joined(
+            "--output",
+            pattern.to_str().map_or(pattern.clone(), |pattern| numbered(pattern, letters).into()),
+        ))
+    }
+
+    /// All of the options but the action and the one that names the result, translated.
+    fn others(&self, action: &str, result: &str) -> Result<Vec<OsString>> {
+        let options = self.options.iter().filter(|(name, _)| name != action && name != result);
+        Ok(options
+            .map(|(name, value)| self.option(action, name, value))
+            .collect::<Result<Vec<_>>>()?
+            .concat())
+    }
+
     fn translate(self) -> Result<Vec<OsString>> {
         if let Some(asked) = self.asks_about_us() {
             return Ok(asked);
@@ -256,14 +283,15 @@ impl Line {
         let mut words: Vec<OsString> = match action {
             "collect" => {
                 let letters = choose(action, &subject, &ANALYSES)?;
-                // Ranks would each find another number free.
-                let default = (!crate::record::launcher::is_rank()).then(|| "r@@@{at}".into());
-                let name = |pattern: OsString| {
-                    pattern.to_str().map_or(pattern.clone(), |pattern| numbered(pattern, letters).into())
-                };
+                let has_region =
+                    self.options.iter().any(|(_, value)| value.as_encoded_bytes().starts_with(b"region="));
+                ensure!(
+                    letters != "ad" || has_region,
+                    "-collect anomaly-detection needs -knob region=FUNCTION. ITT's regions are not read"
+                );
                 ["record".into()]
                     .into_iter()
-                    .chain(directory.cloned().or(default).map(|pattern| joined("--output", name(pattern))))
+                    .chain(self.output(letters))
                     .chain(
                         EXTRAS
                             .iter()
@@ -278,9 +306,7 @@ impl Line {
                 vec!["control".into(), "--".into(), directory, choose(action, &subject, &COMMANDS)?.into()]
             }
         };
-        for (name, value) in self.options.iter().filter(|(name, _)| name != action && name != "result-dir") {
-            words.extend(self.option(action, name, value)?);
-        }
+        words.extend(self.others(action, "result-dir")?);
         if let Some(word) = self.application.first().filter(|_| action != "collect") {
             bail!("-{action} takes no {}. A result goes after -result-dir", word.display());
         }
@@ -319,11 +345,12 @@ impl Line {
                 Ok(duration.into_iter().chain((!has_target).then(|| "--all".into())).collect())
             }
             ("collect", "knob" | "k") if TRUE_KNOBS.contains(&text) => Ok(Vec::new()),
+            ("collect", "knob" | "k") if text.starts_with("region=") => Ok(vec![format!("--{text}").into()]),
             ("collect", "knob" | "k") => {
                 let interval = text.strip_prefix("sampling-interval=");
                 let interval = interval.with_context(|| {
                     format!(
-                        "-knob {text} is not supported. These are: sampling-interval=MS, {}",
+                        "-knob {text} is not supported. These are: sampling-interval=MS, region=FUNCTION, {}",
                         TRUE_KNOBS.join(", ")
                     )
                 })?;

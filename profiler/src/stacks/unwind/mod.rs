@@ -5,11 +5,12 @@ mod memory;
 use std::rc::Rc;
 
 use gimli::{Encoding, EndianSlice, EvaluationResult, Expression, Format, LittleEndian, Location, Value};
+use profiler_common::wire::Detour;
 
 pub use self::memory::Memory;
 use super::frames::Site;
 use crate::binary::arch::frames::{
-    FRAME_POINTER, INSTRUCTION_POINTER, LINK, REGISTERS, STACK_POINTER, by_number,
+    CALL_BYTES, FRAME_POINTER, INSTRUCTION_POINTER, LINK, REGISTERS, STACK_POINTER, by_number,
 };
 use crate::binary::cfi::{Recipe, Register, Rule};
 use crate::kernel::arch::cpu::without_signature;
@@ -80,7 +81,7 @@ pub fn walk(memory: &Memory, code: &mut impl Code, frames: &mut Vec<FrameId>) ->
             _ => cursor.guess(&site, code).inspect(|_| guessed = true),
         };
         match stepped {
-            Ok(caller) => cursor = caller,
+            Ok(caller) => cursor = caller.past_detour(code),
             Err(ending) => break ending,
         }
         is_return = !site.rule.as_ref().is_some_and(Rule::is_interruption);
@@ -116,6 +117,32 @@ impl Cursor<'_> {
     /// The dynamic loader's entry code has no unwind data, but runs at the very top of the stack.
     fn is_at_entry(&self) -> bool {
         self.get(STACK_POINTER).is_some_and(|sp| sp.abs_diff(self.memory.capture().start_stack) <= 16)
+    }
+
+    /// Puts back the return address of a call whose return a uprobe awaits.
+    fn past_detour(mut self, code: &mut impl Code) -> Self {
+        let is_here = |detour: &&Detour| {
+            detour.stack_pointer != 0
+                && self.get(STACK_POINTER) == detour.stack_pointer.checked_add_signed(CALL_BYTES)
+        };
+        let mut addresses = self
+            .memory
+            .capture()
+            .detours
+            .iter()
+            .filter(is_here)
+            .map(|detour| without_signature(detour.return_address))
+            .peekable();
+        if addresses.peek().is_some()
+            && let Some(address) = self
+                .get(INSTRUCTION_POINTER)
+                .into_iter()
+                .chain(addresses)
+                .find(|&address| code.can_return_to(address) == Some(true))
+        {
+            self.registers[usize::from(INSTRUCTION_POINTER)] = Some(address);
+        }
+        self
     }
 
     fn step(&self, rule: &Rule) -> Result<Self, Ending> {

@@ -81,6 +81,9 @@ impl Writer {
             thin::<Request>,
             thin::<Count>,
             thin::<Placement>,
+            thin::<Residence>,
+            thin::<Allocation>,
+            thin::<Call>,
         ];
         tables.into_iter().map(|thin| thin(self)).sum()
     }

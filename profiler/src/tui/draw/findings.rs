@@ -41,10 +41,10 @@ pub fn height(sheet: &Sheet, width: u16) -> usize {
 
 fn category(finding: &Finding) -> Category {
     match finding.kind {
-        "hotspot" | "serial" | "bottleneck" => Category::Running,
-        "kernel" => Category::Kernel,
+        "hotspot" | "scalar-loop" | "serial" | "bottleneck" => Category::Running,
+        "kernel" | "out-of-memory" | "growth" | "leak" => Category::Kernel,
         "imbalance" | "overhead" | "mpi" => Category::Spin,
-        "lock" | "deadlock" => Category::Lock,
+        "lock" | "deadlock" | "lock-order" => Category::Lock,
         "file" => Category::Io,
         "wait" => Category::Idle,
         _ => Category::Runnable,
