@@ -149,6 +149,10 @@ pub struct Config {
     pub finds_mappings: u32,
     /// See [`Faults::take`](crate::faults::Faults::take).
     pub fault_parts: u64,
+    /// Wait stacks that one CPU may take in a slice before it counts as crowded.
+    pub slice_stacks: u32,
+    /// 0 on a kernel that copying a user stack can deadlock.
+    pub copies_stacks: u32,
     /// The size of each of a process's counts of pages, and where in it the number is.
     pub page_count_bytes: u32,
     pub page_count_offset: u32,

@@ -4,7 +4,7 @@
 /// The kernel runs the probe at one fault in this many.
 pub const PERIOD: u64 = 17;
 /// With `parts` stacks for each e-fold of the count, one stands for at most this many faults over `parts`.
-const CEILING: u64 = 1 << 20;
+pub const CEILING: u64 = 1 << 20;
 
 /// One CPU's account.
 #[repr(C)]

@@ -17,7 +17,7 @@ use profiler_common::wire::{
     Windows, kind, user_part,
 };
 
-use crate::maps::{Ring, map_pointer, opaque, wake_flags};
+use crate::maps::{Ring, config, map_pointer, opaque, wake_flags};
 use crate::task::Task;
 use crate::thread::Thread;
 use crate::{calls, locks};
@@ -55,6 +55,9 @@ impl Extent {
         }
         if task.is_exiting() {
             return Self::none(user_part::EXIT);
+        }
+        if config!(copies_stacks) == 0 {
+            return Self::none(user_part::CAPPED);
         }
         let registers = task.registers();
         if is_exec(registers.call()) {
@@ -111,7 +114,7 @@ impl Request<'_> {
         task.registers().copy_to(&mut capture.registers);
         locks::describe(
             self.subject,
-            self.header.kind == kind::WAIT && self.occasion.released == 0,
+            self.header.kind == kind::WAIT && reread(&capture.occasion.released) == 0,
             &mut capture.object,
         );
     }
@@ -156,7 +159,7 @@ impl Request<'_> {
             let record = bpf_ringbuf_reserve(map_pointer(ring), size_of::<Capture>() as u64 + room_bytes, 0);
             let Some(capture) = record.cast::<Capture>().as_mut() else { return false };
             self.describe(Task::current(), capture);
-            if self.extent.user_part < user_part::REPEATED {
+            if reread(&capture.user_part) < user_part::REPEATED {
                 let kernel_bytes =
                     bpf_get_stack(context, capture.kernel.as_mut_ptr().cast(), KERNEL_BYTES, 0);
                 capture.kernel_frames = kernel_bytes.max(0) as u32 / 8;
@@ -170,12 +173,20 @@ impl Request<'_> {
     }
 }
 
+/// The verifier knows nothing of a record's contents. If only those decide a branch, it follows what comes after
+/// once, and not once for each way of getting there.
+#[inline(always)]
+fn reread<T: Copy>(field: &T) -> T {
+    // SAFETY: a valid reference.
+    unsafe { ptr::from_ref(field).read_volatile() }
+}
+
 /// # Safety
 ///
 /// `to` must have room for `room_bytes`, which is a whole number of pages.
 #[inline(always)]
 unsafe fn copy_stack(capture: &mut Capture, to: *mut c_void, room_bytes: u64) {
-    let bytes = opaque(capture.stack_bytes);
+    let bytes = reread(&capture.stack_bytes);
     if bytes > room_bytes {
         return;
     }
@@ -187,14 +198,46 @@ unsafe fn copy_stack(capture: &mut Capture, to: *mut c_void, room_bytes: u64) {
         // One absent page fails a whole read. Page by page, only that page is left as zeroes.
         capture.stack_bytes += capture.stack_base % PAGE_BYTES;
         capture.stack_base -= capture.stack_base % PAGE_BYTES;
-        let mut offset = 0;
+        let (from, mut offset) = (capture.stack_base, 0);
+        if room_bytes < COMMON_BYTES {
+            return copy_pages(to, from, room_bytes);
+        }
         while offset < room_bytes {
-            bpf_probe_read_user(
-                to.byte_add(offset as usize),
-                PAGE_BYTES as u32,
-                (capture.stack_base + offset) as _,
-            );
-            offset += PAGE_BYTES;
+            copy_block(to.byte_add(offset as usize).cast(), from + offset);
+            offset += COMMON_BYTES;
         }
     }
+}
+
+/// # Safety
+///
+/// `to` must have room for `bytes`, which is a whole number of pages.
+#[inline(always)]
+unsafe fn copy_pages(to: *mut c_void, from: u64, bytes: u64) {
+    let mut offset = 0;
+    while offset < bytes {
+        // SAFETY: the page is within `bytes`, and the helper checks the source.
+        unsafe { bpf_probe_read_user(to.byte_add(offset as usize), PAGE_BYTES as u32, (from + offset) as _) };
+        offset += PAGE_BYTES;
+    }
+}
+
+#[repr(C)]
+struct Block {
+    bytes: [u8; COMMON_BYTES as usize],
+}
+
+/// It is exported because the verifier checks such a function once, and any other at each call.
+///
+/// # Safety
+///
+/// `to` must be null or valid.
+#[unsafe(no_mangle)]
+#[inline(never)]
+unsafe extern "C" fn copy_block(to: *mut Block, from: u64) -> i32 {
+    if !to.is_null() {
+        // SAFETY: the block has this size.
+        unsafe { copy_pages(to.cast(), from, COMMON_BYTES) };
+    }
+    opaque(0) as i32
 }

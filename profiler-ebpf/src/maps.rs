@@ -104,9 +104,6 @@ pub fn count(counter: Counter) {
     }
 }
 
-/// Wait stacks that one CPU may take in a slice before it counts as crowded.
-const CPU_SLICE_BUDGET: u64 = 200;
-
 #[repr(C)]
 pub struct Cpu {
     /// Nonzero if the task that is being switched in owes a stack.
@@ -134,7 +131,7 @@ impl Cpu {
 
     #[inline(always)]
     pub fn is_crowded(&self, now_ns: u64) -> bool {
-        self.spent > CPU_SLICE_BUDGET && now_ns.wrapping_sub(self.slice_start_ns) < SLICE_NS
+        self.spent > config!(slice_stacks).into() && now_ns.wrapping_sub(self.slice_start_ns) < SLICE_NS
     }
 
     #[inline(always)]

@@ -14,13 +14,13 @@
 pub mod analysis;
 pub mod binary;
 pub mod cli;
-mod collect;
+pub mod collect;
 mod export;
 #[expect(unsafe_code, reason = "the one place that talks to the kernel")]
 mod kernel;
 pub mod model;
 mod record;
 mod report;
-mod stacks;
+pub mod stacks;
 pub mod store;
 mod tui;

@@ -84,3 +84,20 @@ fn a_module_that_is_loaded_during_a_recording_has_its_names() {
             .any(|frame| (&*frame.module, &*frame.function) == ("[dm_mod]", "dm_submit_bio"))
     );
 }
+
+#[test]
+#[ignore = "needs a kernel with CONFIG_HARDENED_USERCOPY: runs in guests"]
+fn a_kernel_that_copying_stacks_could_hang_gives_leaves_and_says_why() {
+    let scratch = Scratch::new();
+    let script =
+        "echo 6.2.0 > name; for file in osrelease version; do mount --bind name /proc/sys/kernel/$file; done
+        $PROFILER record -o out -- $WORKLOADS/cpu busy 300";
+    let finished = scratch.script("unshare --mount", script).ok();
+    assert!(
+        finished.stderr.contains("user stacks: copying them can hang Linux 6.2.0"),
+        "{}",
+        finished.stderr
+    );
+    let recording = Recording::finished(&scratch.path().join("out"));
+    assert!(recording.sampled_ns(&["busy"]) > 150 * MS && recording.sampled_ns(&["busy", "main"]) == 0);
+}

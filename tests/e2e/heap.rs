@@ -64,7 +64,7 @@ fn a_running_process_is_watched_between_marks_and_a_bystander_is_never_patched()
     let scratch = Scratch::new();
     let [mut server, mut bystander, mut witness] = ["server 100000", "bystander 2", "bystander 3"]
         .map(|scene| Running::start(&mut scratch.command(&format!("@heap {scene}"))));
-    let patched = |process: &mut Running| (process.cue(), process.fact("patched")).1;
+    let patched = |process: &mut Running| (process.cue(), process.next_fact("patched")).1;
     assert_eq!([server.fact("ready"), bystander.fact("patched"), witness.fact("patched")], [0; 3]);
     attach(&scratch, &format!("--with heap -p {},{}", server.pid(), witness.pid()), || {
         // The first part is written after the probes have gone in.
@@ -72,7 +72,7 @@ fn a_running_process_is_watched_between_marks_and_a_bystander_is_never_patched()
         assert_eq!([patched(&mut bystander), patched(&mut witness)], [0, 1]);
         for mark in ["one", "two", "three"] {
             server.cue();
-            server.fact("ready");
+            server.next_fact("ready");
             scratch.run(&format!("profiler control out mark {mark}")).ok();
         }
     });
@@ -98,7 +98,7 @@ fn a_collector_that_is_killed_leaves_no_uprobe() {
     launcher.wait();
     eventually("they are out", || uprobes(&scratch) == before);
     target.cue();
-    assert_eq!(target.fact("patched"), 0);
+    assert_eq!(target.next_fact("patched"), 0);
 }
 
 #[test]

@@ -67,7 +67,7 @@ fn a_duration_ends_the_recording_but_not_the_command() {
     assert!(Recording::finished(&scratch.path().join("out")).run.duration_ns >= 300 * MS);
 }
 
-fn collector_of(launcher: Pid) -> Pid {
+pub fn collector_of(launcher: Pid) -> Pid {
     let is_collector = |pid: &i32| {
         let [command, stat] = ["cmdline", "stat"]
             .map(|file| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default());

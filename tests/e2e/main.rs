@@ -21,6 +21,7 @@ mod parallel;
 mod regions;
 mod report;
 mod shapes;
+mod soak;
 mod stacks;
 mod support;
 mod targets;

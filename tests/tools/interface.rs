@@ -132,6 +132,18 @@ fn main() {
     let directory = Path::new(&std::env::args().nth(1).expect("a directory")).join("huge");
     if std::env::args().any(|argument| argument == "--result-only") {
         example::write(&directory, HUGE);
+    } else if std::env::args().any(|argument| argument == "--two-sizes") {
+        for (name, times) in [("usual", 1), ("tenfold", 10)] {
+            let shape = Shape {
+                workers: 64 * times,
+                cpus: 16 * times,
+                seconds: 10,
+                functions: 1000 * times,
+                stacks: 4000 * times,
+                ..HUGE
+            };
+            println!("{name}: {} samples", example::write(&directory.with_file_name(name), shape));
+        }
     } else {
         huge(&directory);
         live();

@@ -26,6 +26,54 @@ static void spawn(int64_t children) { spawn_each(children, "10"); }
 
 static void spawn_longer(int64_t children) { spawn_each(children, "50"); }
 
+static void storm(int64_t children) {
+    int64_t start_ns = now_ns();
+    for (int i = 0; i < children; i++) {
+        if (fork() == 0) _exit(0);
+        wait(NULL);
+    }
+    fact("per_second", children * 1000 * MS / (now_ns() - start_ns));
+}
+
+static pthread_barrier_t all_there;
+
+static void *meet(void *unused) {
+    pthread_barrier_wait(&all_there);
+    return unused;
+}
+
+static void crowd(int64_t count) {
+    pthread_t *threads = calloc(count, sizeof *threads);
+    pthread_attr_t small;
+    require(threads && !pthread_attr_init(&small) && !pthread_attr_setstacksize(&small, 128 << 10), "set-up");
+    pthread_barrier_init(&all_there, NULL, count);
+    for (int i = 0; i < count; i++) require(pthread_create(threads + i, &small, meet, NULL) == 0, "pthread_create");
+    for (int i = 0; i < count; i++) join(threads[i]);
+    free(threads);
+}
+
+FRAME static void step(void) { churn(1); }
+
+// Between two cues: this many calls of `step`, and then a storm.
+static void flood(int64_t calls) {
+    fact("ready", 1);
+    await_cue();
+    for (int i = 0; i < calls; i++) step();
+    storm(6000);
+    await_cue();
+}
+
+// Has a secret on its stack while it runs and while it sleeps.
+static void confide(int64_t unused) {
+    (void)unused;
+    char secrets[200][16];
+    for (int i = 0; i < 200; i++) snprintf(secrets[i], sizeof *secrets, "%s-in-stack", getenv("SECRET"));
+    __asm__ volatile("" : : "r"(secrets) : "memory");
+    brief_work(100);
+    nap(100 * MS);
+    __asm__ volatile("" : : "r"(secrets) : "memory");
+}
+
 FRAME static void *exec_from_thread(void *unused) {
     name_thread("old-worker");
     nap(200 * MS);
@@ -109,7 +157,8 @@ static void count_signals(int64_t unused) {
 
 int main(int argc, char **argv) {
     const struct scene scenes[] = {{"work", brief_work},       {"spawn", spawn},
-                                   {"spawn-longer", spawn_longer},
+                                   {"spawn-longer", spawn_longer}, {"storm", storm},
+                                   {"crowd", crowd}, {"flood", flood}, {"confide", confide},
                                    {"thread-exec", thread_exec}, {"reuse", reuse},
                                    {"main-exits", main_exits}, {"odd-names", odd_names},
                                    {"count-signals", count_signals}, {NULL, NULL}};

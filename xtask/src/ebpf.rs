@@ -51,6 +51,8 @@ fn cargo<'a>(sh: &'a Shell, sysroot: &Path, arch: &str, subcommand: &str) -> Res
         format!(r#"--cfg=bpf_target_arch="{arch}""#),
         "-Ctarget-cpu=v3".to_owned(),
         "-Clink-arg=--btf".to_owned(),
+        // Otherwise all zeroing is a loop over bytes, slow to run and slower to verify.
+        "-Clink-arg=--disable-expand-memcpy-in-order".to_owned(),
         format!("-Clinker={}", tools::bpf_linker(sh, sysroot)?.display()),
     ];
     // A registry's folder is named after its address, which a mirror changes.

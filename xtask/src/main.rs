@@ -1,6 +1,7 @@
 //! The project's own chores: `cargo xtask --help`.
 
 mod bench;
+mod dist;
 mod ebpf;
 mod test;
 mod tools;
@@ -43,6 +44,10 @@ enum Task {
         #[arg(long, default_value_t = 60)]
         seconds: u32,
     },
+    /// Kill fifty recordings at random moments, and run every collector at once in the guests
+    Soak,
+    /// Pack a static binary with its manual pages and completions
+    Dist,
     /// Remake the README's picture, from `profiler top` on a contended program
     Screenshot,
     /// Measure us beside the peers
@@ -70,10 +75,18 @@ fn run() -> Result<()> {
         Task::Vm { guest, filters } => vm::run(sh, guest.as_deref(), &filters),
         Task::Runtimes => test::runtimes(sh),
         Task::Fuzz { seconds } => fuzz(sh, seconds),
+        Task::Soak => soak(sh),
+        Task::Dist => dist::run(sh),
         Task::Screenshot => screenshot(sh),
         Task::Bench { prepared: false, .. } => bench::prepare(sh),
         Task::Bench { benchmarks, rounds, .. } => bench::run(sh, &benchmarks, rounds.into()),
     }
+}
+
+fn soak(sh: &Shell) -> Result<()> {
+    let _runs = sh.push_env("PROFILER_TEST_RUNS", "50");
+    test::on_host(sh, &test::Built::new(sh)?, &["survival::kill".into()])?;
+    vm::guests::ALL.iter().try_for_each(|guest| vm::run(sh, Some(guest.name), &["soak::".into()]))
 }
 
 fn fuzz(sh: &Shell, seconds: u32) -> Result<()> {

@@ -152,7 +152,7 @@ pub fn on_host(sh: &Shell, built: &Built, filters: &[String]) -> Result<()> {
         .args(
             ["UPDATE_SCREENS", "PROFILER_TEST_RUNS"]
                 .iter()
-                .filter_map(|name| Some(format!("{name}={}", std::env::var(name).ok()?))),
+                .filter_map(|name| Some(format!("{name}={}", sh.var(name).ok()?))),
         )
         .args(tools::OWN_PID_NAMESPACE)
         .arg(&built.tests)

@@ -133,6 +133,15 @@ pub fn analyse_open(datasets: &[Dataset], query: &Query, cancelled: &AtomicBool)
     answer(&|visit| datasets.iter().try_for_each(visit), query, cancelled)
 }
 
+/// For several views of the same results. One result is loaded only once; a job of many is read a node at a time.
+pub fn analyser(results: &[Stored]) -> Result<impl Fn(&Query) -> Result<Analysis>> {
+    let open = if let [result] = results { Some([Dataset::load(result.clone())?]) } else { None };
+    Ok(move |query: &Query| match &open {
+        Some(open) => analyse_open(open, query, &false.into()),
+        None => analyse(results.to_vec(), query),
+    })
+}
+
 fn answer(each: Results, query: &Query, cancelled: &AtomicBool) -> Result<Analysis> {
     let grouping = Grouping::new(query)?;
     if matches!(query.view, View::Source | View::Callers) && query.filter.functions.is_empty() {

@@ -61,6 +61,11 @@ enum Command {
     Janitor { group: String },
 }
 
+/// For the manual pages and the shells' completions.
+pub fn grammar() -> clap::Command {
+    <Command as clap::CommandFactory>::command()
+}
+
 pub fn main() -> ExitCode {
     let outcome =
         vtune::translate(std::env::args_os().collect()).and_then(|words| match Command::parse_from(words) {

@@ -8,6 +8,7 @@ mod event;
 mod node;
 mod pace;
 mod probes;
+mod sizing;
 mod watch;
 mod windows;
 
@@ -26,6 +27,7 @@ pub use self::event::{Batch, Event, RawStack};
 use self::node::Node;
 use self::pace::Pace;
 use self::probes::Probes;
+pub use self::sizing::Sizes;
 pub use self::watch::Shared as Watch;
 pub use self::windows::StackWindows;
 use crate::kernel::{clock, cpus, support};
@@ -33,6 +35,7 @@ use crate::model::{Extras, Loss, Settings, Target, Text};
 
 /// Things that can be unavailable.
 pub const WAIT_STACKS: &str = "wait stacks";
+pub const USER_STACKS: &str = "user stacks";
 pub const KERNEL_LOCKS: &str = "kernel locks";
 pub const BLOCK_IO: &str = "block I/O";
 pub const KERNEL_NAMES: &str = "kernel names";
@@ -122,6 +125,7 @@ impl Collection {
         let names = support::kernel_names();
         let errors = [
             (WAIT_STACKS, self.probes.wait_hook.as_ref().err()),
+            (USER_STACKS, self.probes.user_stacks.as_ref().err()),
             (KERNEL_LOCKS, self.probes.kernel_locks.as_ref().err()),
             (BLOCK_IO, self.probes.block_io.as_ref().err()),
             (KERNEL_NAMES, names.as_ref().err()),

@@ -37,6 +37,11 @@ impl Pace {
         Self::within(frequency_hz, cpus as u64, limit_hz)
     }
 
+    /// The rate at which each CPU starts, if nothing limits it.
+    pub fn default_hz(cpus: usize) -> u64 {
+        SECOND_NS / Self::within(None, cpus as u64, MAX_FREQUENCY_HZ).first_period_ns
+    }
+
     fn within(frequency_hz: Option<u32>, cpus: u64, limit_hz: u64) -> Self {
         let period_ns = |usual_ns: u64, full_rate_cpus: u64| {
             let default_ns = usual_ns * cpus.max(full_rate_cpus) / full_rate_cpus;

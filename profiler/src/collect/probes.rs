@@ -17,10 +17,11 @@ use profiler_common::wire::{Counter, Sleep};
 
 use super::StackWindows;
 use super::counters::{Counters, Hooks};
+use super::sizing::Sizes;
 use super::watch::Shared;
 use crate::kernel::btf::Btf;
 use crate::kernel::symbols::SYMBOLS;
-use crate::kernel::{arch, calls, cgroup, clock, meters, proc, support};
+use crate::kernel::{arch, calls, cgroup, clock, hazards, meters, proc, support};
 use crate::model::{Extras, Target};
 
 /// aya reads maps into plain arrays.
@@ -29,22 +30,12 @@ pub type TotalsWords = [u64; size_of::<Totals>() / 8];
 
 /// The most commands that one collector records at once.
 const MAX_COMMANDS: usize = 4096;
-/// How finely each of up to 32 CPUs samples its page faults.
-const FAULT_PARTS: u64 = 256;
 /// At the usual interval, these stand for 32 GiB.
 const MAX_LIVE_ALLOCATIONS: u32 = 1 << 20;
 /// Beyond this many, an order of locks may be sent again.
 const KNOWN_ORDERS: u32 = 1 << 16;
-/// The least size of a ring, whatever that of a page.
-const UNUSED_RING_BYTES: u32 = 64 << 10;
 /// Where older kernels take the stacks of waits.
 const SWITCH_FUNCTION: &str = "finish_task_switch";
-
-/// The size of the stack ring, and that of the other two. Each is a power of two.
-fn ring_bytes(cpus: usize) -> (u32, u32) {
-    let stack_bytes = (cpus.next_power_of_two() << 20).clamp(16 << 20, 128 << 20) as u32;
-    (stack_bytes, stack_bytes / 4)
-}
 
 /// The ends that the draining thread holds.
 pub struct Outputs {
@@ -60,6 +51,7 @@ pub struct Probes {
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
     /// The hook that takes the stacks of waits. Without one, waits are still counted.
     pub wait_hook: Result<String>,
+    pub user_stacks: Result<()>,
     pub kernel_locks: Result<()>,
     pub block_io: Result<()>,
     page_faults: Result<()>,
@@ -71,7 +63,6 @@ pub struct Probes {
 impl Probes {
     /// Loads and attaches everything but the timers. Nothing is recorded until the gate opens.
     pub fn load(target: &Target, cpus: usize, extras: &Extras, counters: usize) -> Result<Self> {
-        let every_switch = extras.every_switch;
         support::privilege().and_then(|()| support::own_proc()).and_then(|()| support::no_lockdown())?;
         // It parses the kernel's BTF for itself, and does not share it.
         let loader = thread::spawn(EbpfLoader::new);
@@ -79,7 +70,7 @@ impl Probes {
         let btf = Btf::parse(&btf_data)?;
         support::new_enough(&btf)?;
         let types = aya::Btf::parse(&btf_data, aya::Endianness::default())?;
-        let (stack_bytes, other_bytes) = ring_bytes(if every_switch { usize::from(u16::MAX) } else { cpus });
+        let (sizes, user_stacks) = (Sizes::new(cpus, extras, counters > 0), hazards::stack_copies(&btf));
         // Since Linux 6.2, each CPU counts pages for itself.
         let (page_count_bytes, page_count_offset) = match btf.bit_offset("mm_struct.rss_stat.count") {
             Ok(_) => (8, 0),
@@ -87,16 +78,11 @@ impl Probes {
                 (btf.size("percpu_counter").unwrap_or(0), btf.bit_offset("percpu_counter.count")? as u32 / 8)
             }
         };
-        let call_bytes = if extras.every_allocation {
-            ring_bytes(usize::from(u16::MAX)).0
-        } else {
-            stack_bytes.max(32 << 20)
-        };
         let mut config = Config {
             layout: Layout::resolve(|path| btf.bit_offset(path))?,
             pid_namespace: proc::pid_namespace()?,
             grid_shift: grid::shift_for(cpus),
-            every_switch: every_switch.into(),
+            every_switch: extras.every_switch.into(),
             counters: counters as u32,
             page_count_bytes,
             page_count_offset,
@@ -108,8 +94,9 @@ impl Probes {
             lock_order: extras.lock_order.into(),
             regions: extras.regions.len() as u32,
             finds_mappings: btf.has_function("bpf_find_vma").into(),
-            fault_parts: (if extras.counters { 8 * FAULT_PARTS } else { FAULT_PARTS }) * 32
-                / cpus.max(32) as u64,
+            fault_parts: sizes.fault_parts,
+            slice_stacks: sizes.slice_stacks,
+            copies_stacks: user_stacks.is_ok().into(),
             call_reasons: calls::reasons(),
             call_files: calls::files(),
             ..bytemuck::Zeroable::zeroed()
@@ -119,17 +106,15 @@ impl Probes {
         // At level 0 the verifier removes the logging as dead code.
         let log_level = if verbose { aya_log::Level::Debug as u8 } else { 0 };
         let mut loader: EbpfLoader = loader.join().map_err(|_| anyhow!("the loader failed"))?;
+        for (ring, bytes) in sizes.rings {
+            loader.map_max_entries(ring, bytes);
+        }
         let ebpf = loader
             .btf(None)
             .allow_unsupported_maps()
             .verifier_log_level(if verbose { VerifierLogLevel::default() } else { VerifierLogLevel::STATS })
             .override_global("CONFIG", bytemuck::bytes_of(&config), true)
             .override_global(aya_log::LEVEL, &log_level, true)
-            .map_max_entries("STACK_RING", stack_bytes)
-            .map_max_entries("THREAD_RING", other_bytes)
-            .map_max_entries("LOCK_RING", other_bytes)
-            .map_max_entries("OVERFLOW_RING", if counters > 0 { stack_bytes } else { UNUSED_RING_BYTES })
-            .map_max_entries("CALL_RING", if extras.watches_calls() { call_bytes } else { UNUSED_RING_BYTES })
             .map_max_entries("LIVE", if config.heap == heap::SAMPLED { MAX_LIVE_ALLOCATIONS } else { 1 })
             .map_max_entries("ORDERS", if extras.lock_order { KNOWN_ORDERS } else { 1 })
             .map_max_entries("CHOSEN", chosen.len().max(MAX_COMMANDS) as u32)
@@ -139,6 +124,7 @@ impl Probes {
             ebpf,
             logger: None,
             wait_hook: Ok(String::new()),
+            user_stacks,
             kernel_locks: Ok(()),
             block_io: Ok(()),
             page_faults: Ok(()),

@@ -10,7 +10,6 @@ use anyhow::{Context, Result};
 use aya::maps::{HashMap, MapData};
 use aya::programs::ProgramFd;
 use nix::errno::Errno;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use profiler_common::calls::role;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -59,9 +58,6 @@ impl Shared {
     ) -> Result<Self> {
         let group = Group::new()
             .context("the heap, lock order and regions need tracefs and uprobes (CONFIG_UPROBE_EVENTS)")?;
-        // Each thread that was there first takes a descriptor for each event.
-        _ = getrlimit(Resource::RLIMIT_NOFILE)
-            .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
         let (files, commands, watched, own) = Default::default();
         let watch = Watch {
             extras: extras.clone(),

@@ -6,8 +6,7 @@ use anyhow::Result;
 
 use super::svg::{self, escape};
 use crate::analysis::{
-    Category, Cell, Dataset, Flame, Form, Query, Step, Summary, Table, Time, View, analyse, analyse_open,
-    units,
+    Category, Cell, Flame, Form, Query, Step, Summary, Table, Time, View, analyser, units,
 };
 use crate::report::text::draw;
 use crate::store::Stored;
@@ -35,15 +34,9 @@ const TABLES: [(&str, View, usize, &[&str]); 17] = [
 ];
 
 pub fn write(results: &[Stored], query: &Query, out: &mut impl Write) -> Result<Vec<String>> {
-    // A job of many nodes is read a node at a time, and one result only once.
-    let open = if let [result] = results { Some([Dataset::load(result.clone())?]) } else { None };
-    let view = |view, limit| {
-        let query = Query { view, limit, steps: Some(STEPS), time: Time::Cpu, ..query.clone() };
-        open.as_ref().map_or_else(
-            || analyse(results.to_vec(), &query),
-            |open| analyse_open(open, &query, &false.into()),
-        )
-    };
+    let analyse = analyser(results)?;
+    let view =
+        |view, limit| analyse(&Query { view, limit, steps: Some(STEPS), time: Time::Cpu, ..query.clone() });
     let overview = view(View::Summary, None)?;
     let Form::Summary(summary) = &overview.form else { unreachable!("a summary was asked for") };
     let mut tables = Vec::new();

@@ -1,12 +1,12 @@
 //! Acting as the user who asked for the recording.
 
 use std::env;
-use std::ffi::CString;
+use std::process::Command;
 
 use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::libc;
-use nix::unistd::{self, Gid, Uid, User};
+use nix::unistd::{self, Gid, Uid};
 
 #[derive(Clone, Debug)]
 pub struct Identity {
@@ -45,17 +45,26 @@ pub fn leave_sudo() -> Result<Vec<(&'static str, std::ffi::OsString)>> {
     let uid =
         number("SUDO_UID").map(Uid::from_raw).filter(|uid| !uid.is_root() && Uid::effective().is_root());
     let Some(uid) = uid else { return Ok(Vec::new()) };
-    let user = User::from_uid(uid).ok().flatten();
-    let gid = number("SUDO_GID").map(Gid::from_raw).or(user.as_ref().map(|user| user.gid));
+    let entry = ask("getent", &["passwd", &uid.to_string()]);
+    let user = match *Vec::from_iter(entry.split(':')) {
+        [name, _, _, gid, _, home, _] => Some((name, gid, home)),
+        _ => None,
+    };
+    let gid = number("SUDO_GID").or_else(|| user?.1.parse().ok()).map(Gid::from_raw);
     let gid = gid.with_context(|| format!("SUDO_UID is {uid}, but SUDO_GID is not set"))?;
-    match &user {
-        Some(user) => unistd::initgroups(&CString::new(user.name.as_str())?, gid)?,
-        None => unistd::setgroups(&[gid])?,
-    }
+    let listed = user.map(|(name, ..)| ask("id", &["-G", "--", name])).unwrap_or_default();
+    let mut groups = Vec::from_iter(listed.split_whitespace().flat_map(str::parse).map(Gid::from_raw));
+    groups.extend((!groups.contains(&gid)).then_some(gid));
+    unistd::setgroups(&groups)?;
     unistd::setresgid(gid, gid, gid)?;
     unistd::setresuid(uid, uid, uid)?;
-    let variables = |user: User| {
-        vec![("HOME", user.dir.into()), ("USER", user.name.clone().into()), ("LOGNAME", user.name.into())]
-    };
-    Ok(user.map(variables).unwrap_or_default())
+    let variables =
+        user.into_iter().flat_map(|(name, _, home)| [("HOME", home), ("USER", name), ("LOGNAME", name)]);
+    Ok(variables.map(|(key, value)| (key, value.into())).collect())
+}
+
+/// A site's directory of users is a plug-in of its own libc, which a static binary cannot load.
+fn ask(program: &str, arguments: &[&str]) -> String {
+    let output = Command::new(program).args(arguments).env("PATH", "/usr/bin:/bin").output();
+    String::from_utf8_lossy(&output.map(|output| output.stdout).unwrap_or_default()).into_owned()
 }

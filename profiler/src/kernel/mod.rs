@@ -11,6 +11,7 @@ pub mod child;
 pub mod clock;
 pub mod counter;
 pub mod cpus;
+pub mod hazards;
 pub mod held;
 pub mod identity;
 pub mod meters;

@@ -60,6 +60,7 @@ fn try_probes() -> Result<Vec<Check>> {
         ("probes", "load, attach and find this process".to_owned()),
         ("sampling", sampling),
         (crate::collect::WAIT_STACKS, settings.wait_hook.clone()),
+        (crate::collect::USER_STACKS, "this kernel is not known to hang on copying them".to_owned()),
         (crate::collect::KERNEL_LOCKS, "contention_begin and contention_end".to_owned()),
         (crate::collect::BLOCK_IO, "the block tracepoints".to_owned()),
         (Run::PAGE_FAULTS, "the kernel's software event".to_owned()),

@@ -6,7 +6,8 @@ use crate::kernel::symbols::{self, SYMBOLS};
 use crate::model::Waker;
 
 /// The ways from a hook into a probe.
-const TRACING: [&str; 11] = [
+const TRACING: [&str; 12] = [
+    "bpf_prog_run",
     "bpf_trace_run",
     "__bpf_trace_",
     "__traceiter_",
@@ -67,11 +68,17 @@ fn name(address: u64) -> Option<&'static str> {
     symbols::find(address).map(|(symbol, _)| symbol.name)
 }
 
+/// A compiled probe is named by its hash, unlike `bpf_prog_load` and the kernel's other code.
+fn is_program(name: &str) -> bool {
+    let hash = name.strip_prefix("bpf_prog_").and_then(|rest| rest.get(..16));
+    hash.is_some_and(|hash| hash.bytes().all(|byte| byte.is_ascii_hexdigit()))
+}
+
 pub fn role(address: u64) -> Role {
     let starts_with = |name: &str, prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
     match name(address) {
         None => Role::Nameless,
-        Some(name) if starts_with(name, &TRACING) || name.starts_with("bpf_prog_") => Role::Tracing,
+        Some(name) if starts_with(name, &TRACING) || is_program(name) => Role::Tracing,
         Some(name) if starts_with(name, &INTERRUPT_ENTRIES) => Role::InterruptEntry,
         Some(_) => Role::Ordinary,
     }

@@ -13,6 +13,7 @@ mod openmp;
 mod resolve;
 mod runtimes;
 mod slurm;
+mod survival;
 mod toolchains;
 mod vtune;
 

@@ -86,6 +86,13 @@ impl Running {
         self.facts[key]
     }
 
+    /// The same for one that it prints again and again.
+    #[track_caller]
+    pub fn next_fact(&mut self, key: &str) -> i64 {
+        self.facts.remove(key);
+        self.fact(key)
+    }
+
     pub fn cue(&mut self) {
         self.input.write_all(b"\n").unwrap();
     }

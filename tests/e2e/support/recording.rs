@@ -84,7 +84,7 @@ impl Recording {
             );
             let is_ours = |name: &str| {
                 name.starts_with("bpf_trace_run")
-                    || name.starts_with("bpf_prog_")
+                    || name.strip_prefix("bpf_prog_").is_some_and(|rest| rest.find('_') == Some(16))
                     || name.starts_with("kprobe_perf")
             };
             assert!(!stack.functions.iter().any(|name| is_ours(name)), "{stack:?}");

@@ -18,7 +18,8 @@ fn each_page_shows_what_its_workload_did() {
         ("]", &["CPU time", "churn"]),
         ("]", &["Page faults", "[heap]"]),
         ("]", &["handle", "slept in", "table_lock"]),
-        ("6[[", &["Resident memory", "set_up"]),
+        ("6[[", &["Resident memory"]),
+        ("ww", &["set_up"]),
         ("]", &["growth", "leak"]),
     ] {
         terminal.press(keys).shows(shown);

@@ -39,7 +39,7 @@ pub fn perf_samples(bench: &Bench) -> Result<(f64, Vec<(String, String)>)> {
     Ok((100.0 * complete as f64 / leaves.len() as f64, leaves))
 }
 
-fn seconds(command: Cmd) -> Result<f64> {
+pub fn seconds(command: Cmd) -> Result<f64> {
     let start = Instant::now();
     command.quiet().ignore_stdout().ignore_stderr().run()?;
     Ok(start.elapsed().as_secs_f64())

@@ -1,11 +1,14 @@
 //! Us and the peers, taking turns in one run, so that the ratios hold on a noisy machine.
 
 mod block;
+mod calls;
 mod commands;
+mod long;
 mod nodes;
 mod programs;
 mod readers;
 mod switch;
+mod total;
 
 use std::path::{Path, PathBuf};
 
@@ -24,10 +27,26 @@ pub enum Benchmark {
     Switch,
     /// The same on a futex ping-pong
     Futex,
+    /// Time added to a switch outside the target, beside hooks that do nothing
+    Outside,
     /// The slowdown of `sysbench threads`
     Sysbench,
     /// Slowdown, result size, time to an answer and whole stacks, on a g++ compile
     Compile,
+    /// Slowdown, CPU time up to a report and peak memory, on six kinds of job
+    Total,
+    /// Time taken from a job that keeps every CPU busy for a minute
+    Minute,
+    /// Memory over twenty minutes of brief processes
+    Churn,
+    /// The stacks that one thread unwinds in a second, against the budgets of a large node
+    Replay,
+    /// The slowdown of heap profiling, on SQLite and a compile
+    Heap,
+    /// The slowdown of checking the order of locks
+    LockOrder,
+    /// Every view and export, on a usual result and on one ten times its size
+    Scaling,
     /// Whole stacks and hot functions, on real programs
     Programs,
     /// Reports on a job of up to 256 nodes
@@ -55,6 +74,7 @@ pub fn prepare(sh: &Shell) -> Result<()> {
     tools::packages(sh, &["g++", "linux-perf", "libbpf-tools", "sysbench", "fio", "libc6-dbg"])?;
     tools::packages(sh, &["python3", "sqlite3", "redis-server", "redis-tools", "xz-utils", "nodejs"])?;
     tools::packages(sh, &["openmpi-bin", "libopenmpi-dev", "iproute2", "time"])?;
+    tools::packages(sh, &["valgrind", "heaptrack", "bpfcc-tools", "linux-headers-amd64", "procps"])?;
     cmd!(sh, "cargo build --release --locked --workspace --all-targets").run()?;
     let script = format!(
         r#"mount -t tracefs none /sys/kernel/tracing; mount --bind /proc {HOST_PROC}; exec {} "$@" --prepared"#,
@@ -86,8 +106,16 @@ pub fn run(sh: &Shell, chosen: &[Benchmark], rounds: usize) -> Result<()> {
     );
     for benchmark in if chosen.is_empty() { Benchmark::value_variants() } else { chosen } {
         match benchmark {
-            Benchmark::Switch => switch::ping_pong(&bench, false),
-            Benchmark::Futex => switch::ping_pong(&bench, true),
+            Benchmark::Switch => switch::pipe(&bench),
+            Benchmark::Futex => switch::futex(&bench),
+            Benchmark::Outside => switch::outside(&bench),
+            Benchmark::Total => total::run(&bench),
+            Benchmark::Minute => long::minute(&bench),
+            Benchmark::Churn => long::churn(&bench),
+            Benchmark::Replay => total::replay(&bench),
+            Benchmark::Heap => calls::heap(&bench),
+            Benchmark::LockOrder => calls::lock_order(&bench),
+            Benchmark::Scaling => readers::scaling(&bench),
             Benchmark::Sysbench => switch::sysbench(&bench),
             Benchmark::Compile => commands::compile(&bench),
             Benchmark::Programs => programs::run(&bench),
@@ -110,6 +138,13 @@ impl Bench {
         let (program, arguments) = line.split_once(' ').unwrap_or((line, ""));
         let program = if program == "profiler" { &self.profiler } else { Path::new(program) };
         self.sh.cmd(program).args(arguments.split_whitespace())
+    }
+
+    /// Builds `tests/workloads/SOURCE.c` here.
+    fn compile(&self, source: &str) -> Result<()> {
+        let (sh, source) = (&self.sh, self.workloads.join(source));
+        let (name, source) = (source.file_name().unwrap_or_default(), source.with_extension("c"));
+        Ok(cmd!(sh, "cc -O2 -fomit-frame-pointer -fopenmp {source} -o {name}").quiet().run()?)
     }
 
     /// For each tool, the median cost of something without it, and what the tool adds to that.

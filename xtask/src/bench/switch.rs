@@ -22,9 +22,24 @@ const TOOLS: [&str; 4] = [
     "perf record -q --no-bpf-event -o out -e sched:sched_switch --switch-events --call-graph dwarf -p",
 ];
 
-pub fn ping_pong(bench: &Bench, by_futex: bool) -> Result<()> {
-    let (sh, source) = (&bench.sh, bench.workloads.join("switches.c"));
-    cmd!(sh, "cc -O2 -fomit-frame-pointer -pthread {source} -o switches").quiet().run()?;
+pub fn pipe(bench: &Bench) -> Result<()> {
+    ping_pong(bench, "A pipe ping-pong on one CPU", false, &TOOLS)
+}
+
+pub fn futex(bench: &Bench) -> Result<()> {
+    ping_pong(bench, "A futex ping-pong on one CPU", true, &TOOLS[..2])
+}
+
+/// Neither makes any use of the workload's id.
+pub fn outside(bench: &Bench) -> Result<()> {
+    bench.compile("built/hooks")?;
+    let tools = ["profiler record -q -o out -- sleep 1h", "./hooks out"];
+    ping_pong(bench, "A futex ping-pong outside the target", true, &tools)
+}
+
+fn ping_pong(bench: &Bench, title: &str, by_futex: bool, tools: &[&str]) -> Result<()> {
+    let sh = &bench.sh;
+    bench.compile("switches")?;
     let mut workload = Command::from(cmd!(sh, "./switches serve").arg(u8::from(by_futex).to_string()))
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -35,7 +50,7 @@ pub fn ping_pong(bench: &Bench, by_futex: bool) -> Result<()> {
         cues.write_all(b"\n")?;
         Ok(answers.next().context("the workload died")??.trim_start_matches("switch_ns=").parse()?)
     };
-    let tools = if by_futex { &TOOLS[..2] } else { &TOOLS };
+
     let figures = bench.added(tools, |tool| {
         let attached = tool.map(|tool| attach(bench, tool, workload.id())).transpose()?;
         let cost_ns = switch_ns()?;
@@ -44,12 +59,7 @@ pub fn ping_pong(bench: &Bench, by_futex: bool) -> Result<()> {
     })?;
     drop(cues);
     workload.wait()?;
-    print(
-        if by_futex { "A futex ping-pong on one CPU" } else { "A pipe ping-pong on one CPU" },
-        "A switch, ns",
-        tools,
-        &figures,
-    );
+    print(title, "A switch, ns", tools, &figures);
     Ok(())
 }
 

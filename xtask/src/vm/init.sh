@@ -13,6 +13,9 @@ mount -t devpts none /dev/pts
 mount -t securityfs none /sys/kernel/security
 mount -t cgroup2 none /sys/fs/cgroup
 chmod 1777 /tmp
+# shellcheck disable=SC2016
+printf '#!/bin/sh\nfor file; do $(ls /lib*/ld-linux* | head -n 1) --list "$file"; done\n' > /bin/ldd
+chmod +x /bin/ldd
 ip link set lo up
 for module in fuse dm-mod dm-delay; do
     [ ! -e /modules/$module.ko ] || insmod /modules/$module.ko

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::Kind;
 use super::noise::Estimate;
-use crate::analysis::{Query, Time, View, analyse, each_result};
+use crate::analysis::{Query, Time, View, analyser, each_result};
 use crate::model::{Frame, State, Text};
 use crate::store::Stored;
 
@@ -45,9 +45,8 @@ fn lock_name(name: &str) -> &str {
 
 impl Side {
     pub fn of(results: &[Stored], query: &Query) -> Result<Self> {
-        let view = |view| {
-            analyse(results.to_vec(), &Query { view, group_by: Vec::new(), limit: None, ..query.clone() })
-        };
+        let analyse = analyser(results)?;
+        let view = |view| analyse(&Query { view, group_by: Vec::new(), limit: None, ..query.clone() });
         let (mut side, threads) = (Self::default(), view(View::Threads)?);
         let table = &threads.page.table;
         for &state in State::ALL {
