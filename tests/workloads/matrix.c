@@ -37,9 +37,9 @@ VARIANT(avx512, optimize("O3"), target("avx512f,prefer-vector-width=512"))
 #endif
 
 FRAME static void sum_in_order(int size) {
-    float sum = 0;
-    for (int i = 0; i < size * size; i++) sum += 1 / (narrow[i] + 1);
-    c[0] = sum;
+    float total = 0;
+    for (int i = 0; i < size * size; i++) total += 1 / (narrow[i] + 1);
+    c[0] = total;
 }
 
 FRAME static void roots(int size) {

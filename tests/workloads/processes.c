@@ -52,13 +52,13 @@ static void crowd(int64_t count) {
     free(threads);
 }
 
-FRAME static void step(void) { churn(1); }
+FRAME static void tick(void) { churn(1); }
 
-// Between two cues: this many calls of `step`, and then a storm.
+// Between two cues: this many calls of `tick`, and then a storm.
 static void flood(int64_t calls) {
     fact("ready", 1);
     await_cue();
-    for (int i = 0; i < calls; i++) step();
+    for (int i = 0; i < calls; i++) tick();
     storm(6000);
     await_cue();
 }

@@ -28,7 +28,7 @@ pub struct Sizes {
 impl Sizes {
     pub fn new(cpus: usize, extras: &Extras, has_counters: bool) -> Self {
         let usual =
-            (cpus.next_power_of_two() << 20).clamp(MIN_RING_BYTES as usize, MAX_RING_BYTES as usize) as u32;
+            (cpus.next_power_of_two() << 21).clamp(MIN_RING_BYTES as usize, MAX_RING_BYTES as usize) as u32;
         let stacks = if extras.every_switch { MAX_RING_BYTES } else { usual };
         let calls = match extras {
             Extras { every_allocation: true, .. } => MAX_RING_BYTES,

@@ -75,6 +75,8 @@ impl Processes {
         if let Some(parent) = process.space.generated.take_if(|generated| generated.pid != report.pid) {
             process.space.generated = Some(Generated::new(report.pid, Some(parent)));
         }
+        // However recently its parent or its last program was read, it has not been.
+        process.read_ns = if is_new { 0 } else { process.read_ns };
         if is_new || process.id == ProcessId::NONE {
             let leader = (report.tid != report.pid).then(|| proc::name(report.pid)).flatten();
             (process.id, process.name) =
@@ -139,7 +141,7 @@ impl Processes {
 
     pub fn exec(&mut self, pid: u32) {
         if let Some(process) = self.by_pid.get_mut(&pid) {
-            process.space = AddressSpace::default();
+            (process.space, process.read_ns) = (AddressSpace::default(), 0);
         }
     }
 

@@ -32,7 +32,7 @@ fn twenty_thousand_threads_and_a_storm_of_processes_are_all_there_or_counted() {
 fn what_a_stopped_collector_has_no_room_for_is_counted() {
     const CALLS: i64 = 900_000;
     let scratch = Scratch::new();
-    let line = format!("profiler record -q -o out --region step -- @processes flood {CALLS}");
+    let line = format!("profiler record -q -o out --region tick -- @processes flood {CALLS}");
     let mut profiler = Running::start(&mut scratch.command(&line));
     profiler.fact("ready");
     let collector = collector_of(profiler.pid());

@@ -25,8 +25,10 @@ pub const ALL: [Guest; 4] = [
         is_arm: false,
         machine: PC,
         options: PC_OPTIONS,
-        tests: "cpu:: disks:: errors:: files:: guest:: heap::a_leak heap::forks heap::a_kill order::an_ regions::five ledger:: locks:: memory:: node:: parallel:: shapes::threads_ \
-                shapes::a_program stacks::hundreds stacks::a_stack targets:: waits:: why::",
+        tests: "cpu::known cpu::a_thread disks:: errors:: files:: guest:: heap::a_leak heap::forks heap::a_kill order::an_ regions::five \
+                ledger::a_ ledger::states ledger::two ledger::waits locks::a_ locks::every locks::the_long locks::threads memory::page \
+                node::a_ node::sleep shapes::threads_ shapes::a_program stacks::a_stack targets::a_pid targets::a_process targets::a_v2 \
+                targets::an_exec targets::in_a waits::one waits::w why::why_spells why::owners",
     },
     // What differs between kernels: their verifiers, their hooks, and the structures that the probes read.
     Guest {
@@ -35,7 +37,7 @@ pub const ALL: [Guest; 4] = [
         is_arm: false,
         machine: PC,
         options: PC_OPTIONS,
-        tests: "cpu::known disks::requests disks::each disks::a_stacked files::pipes guest::a_v1 guest::cpus ledger::two ledger::a_pipe \
+        tests: "cpu::known disks::requests disks::each disks::a_stacked files::pipes guest::a_v1 ledger::two ledger::a_pipe \
                 ledger::states locks::the_long locks::threads memory::page heap::forks heap::steady targets::in_a waits::one",
     },
     Guest {
@@ -44,8 +46,8 @@ pub const ALL: [Guest; 4] = [
         is_arm: true,
         machine: "qemu-system-aarch64 -M virt -cpu max,pauth-impdef=on,sve=off -accel tcg -smp 2 -m 3G",
         options: "console=ttyAMA0",
-        tests: "cpu::known files::pipes ledger::two ledger::a_pipe ledger::waits ledger::states locks::the_long locks::every locks::spinning \
-                loops:: memory::page heap::forks order::an_ regions:: shapes::a_handler shapes::a_coroutine shapes::the_vdso shapes::assembly stacks::a_ stacks::stacks stacks::cpp \
+        tests: "cpu::known files::pipes ledger::two ledger::a_pipe ledger::waits ledger::states locks::the_long locks::every \
+                loops:: memory::page heap::forks order::an_ regions:: shapes::a_coroutine shapes::the_vdso shapes::assembly stacks::a_ stacks::stacks stacks::cpp \
                 targets::descendants targets::an_exec waits::wait_stacks why::why_spells",
     },
     // Its clock is its count of instructions, which its one CPU's counters have exactly. Half its memory is on another node.

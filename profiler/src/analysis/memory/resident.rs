@@ -49,7 +49,11 @@ fn growth(rows: &[Residence]) -> Option<(i64, i64)> {
     let rises =
         Vec::from_iter(levels.windows(2).map(|pair| (pair[1] - pair[0]) * 4 * GROWTH_STEPS as i64 > bytes));
     let is_steady = rises.iter().filter(|rises| !**rises).count() <= 1 && rises.last() == Some(&true);
-    (is_steady && bytes >= MIN_GROWTH_BYTES && length_ns >= MIN_GROWTH_NS).then_some((bytes, length_ns))
+    // A sawtooth can beat with the steps, but comes down again within each.
+    let mut lately = rows.iter().filter(|row| row.time_ns >= steps.edge(GROWTH_STEPS - 2));
+    let stays_up = lately.all(|row| row.anonymous_bytes >= levels[0] + bytes / 2);
+    (is_steady && stays_up && bytes >= MIN_GROWTH_BYTES && length_ns >= MIN_GROWTH_NS)
+        .then_some((bytes, length_ns))
 }
 
 impl Fold for Resident {
