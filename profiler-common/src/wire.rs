@@ -49,7 +49,7 @@ pub mod kind {
     pub const SUBMISSION: u32 = 19;
     /// [`Slow`](crate::block::Slow).
     pub const SLOW_REQUEST: u32 = 20;
-    /// [`Page`](super::Page).
+    /// [`Piece`](super::Piece): one of a thread's [`Windows`](super::Windows).
     pub const PAGE: u32 = 21;
     /// [`Capture`](super::Capture): the code in which a counter overflowed. Its [`Counts`](super::Counts) follow.
     pub const OVERFLOW: u32 = 22;
@@ -72,6 +72,8 @@ pub mod kind {
     pub const ORDER: u32 = 30;
     /// [`Call`](super::Call).
     pub const CALL: u32 = 31;
+    /// [`Piece`](super::Piece): the used part of a stack or, if that has holes, one of its pages.
+    pub const STACK: u32 = 32;
 }
 
 #[repr(C)]
@@ -308,7 +310,7 @@ pub struct Occasion {
     pub footprint: Footprint,
 }
 
-/// A raw stack. `stack_bytes` of user stack follow it.
+/// A raw stack, but for its [`Piece`]s.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Capture {
@@ -342,14 +344,14 @@ pub struct Windows {
     pub pages: [u64; MAX_WINDOWS],
 }
 
-/// One of a thread's [`Windows`]. It comes before its [`Capture`], and has the same time.
+/// Some of a user stack, whose bytes follow. It comes before its [`Capture`], and has the same time.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Page {
+pub struct Piece {
     pub header: Header,
     pub thread: ThreadKey,
     pub address: u64,
-    pub bytes: [u8; PAGE_BYTES as usize],
+    pub bytes: u64,
 }
 
 /// Values of [`Who::role`].

@@ -12,7 +12,7 @@ use profiler_common::ledger::SLICE_NS;
 use profiler_common::wire::{Counter, Occasion, Who, kind};
 
 use crate::capture::{Extent, Request};
-use crate::maps::{Cpu, STACK_RING, add, config, count, frozen_ns, header, now_ns, scatter};
+use crate::maps::{Channel, Cpu, STACK_RING, add, config, count, frozen_ns, header, now_ns, scatter};
 use crate::sightings::who;
 use crate::task::{Task, load, read};
 use crate::thread::Thread;
@@ -150,7 +150,7 @@ fn send_stack(context: *mut c_void, task: Task, thread: &mut Thread, fingerprint
         let occasion = &Occasion { fingerprint, ..Occasion::default() };
         let (header, extent) = (header(kind::SUBMISSION, now_ns), Extent::of(task));
         Request { header, thread: thread.report.key, occasion, extent, subject: task }
-            .send(context, &STACK_RING);
+            .send(context, Channel::Stacks);
     }
 }
 

@@ -6,26 +6,24 @@
 use core::ffi::c_void;
 use core::ptr;
 
-use aya_ebpf::bindings::{BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
+use aya_ebpf::bindings::BPF_RB_FORCE_WAKEUP;
 use aya_ebpf::btf_maps::LruHashMap;
-use aya_ebpf::helpers::generated::{bpf_probe_read_kernel, bpf_probe_read_user};
-use aya_ebpf::helpers::{bpf_get_stack, bpf_ringbuf_discard, bpf_ringbuf_reserve, bpf_ringbuf_submit};
+use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
+use aya_ebpf::helpers::{bpf_get_stack, bpf_ringbuf_reserve, bpf_ringbuf_submit};
 use aya_ebpf::macros::btf_map;
 use profiler_common::arch::{RED_ZONE_BYTES, is_exec};
 use profiler_common::wire::{
-    Capture, Detours, Header, MAX_KERNEL_FRAMES, MAX_STACK_BYTES, Occasion, PAGE_BYTES, Page, ThreadKey,
+    Capture, Detours, Header, MAX_KERNEL_FRAMES, MAX_STACK_BYTES, Occasion, PAGE_BYTES, Piece, ThreadKey,
     Windows, kind, user_part,
 };
 
-use crate::maps::{Ring, config, map_pointer, opaque, wake_flags};
+use crate::maps::{Channel, config, map_pointer, wake_flags};
 use crate::task::Task;
 use crate::thread::Thread;
-use crate::{calls, locks};
+use crate::{calls, locks, pieces};
 
 /// What is copied of a stack whose top is out of reach.
 const CAPPED_BYTES: u64 = 60 << 10;
-/// Up to here, the sizes of reservations are closer together.
-const COMMON_BYTES: u64 = 64 << 10;
 pub const KERNEL_BYTES: u32 = (MAX_KERNEL_FRAMES * size_of::<u64>()) as u32;
 
 /// Written by user space.
@@ -121,51 +119,41 @@ impl Request<'_> {
 
     /// Sends the far pages of the current task's stack. True if user space should look at once for more.
     #[inline(always)]
-    fn send_windows(&self, ring: &Ring) -> bool {
+    fn send_windows(&self, channel: Channel, piece: &Piece) -> bool {
         // SAFETY: the pointer is to a map value. If user space replaces that meanwhile, we only copy other pages.
         let Some(windows) = WINDOWS.get_ptr(self.thread).map(|windows| unsafe { &*windows }) else {
             return self.extent.user_part == user_part::CAPPED;
         };
         for &address in windows.pages.iter().take_while(|&&address| address != 0) {
-            // SAFETY: the reservation holds a `Page`, and is submitted or discarded once.
-            unsafe {
-                let record = bpf_ringbuf_reserve(map_pointer(ring), size_of::<Page>() as u64, 0);
-                let Some(page) = record.cast::<Page>().as_mut() else { break };
-                (page.header, page.thread, page.address) =
-                    (Header { kind: kind::PAGE, ..self.header }, self.thread, address);
-                match bpf_probe_read_user(page.bytes.as_mut_ptr().cast(), PAGE_BYTES as u32, address as _) {
-                    0 => bpf_ringbuf_submit(record, BPF_RB_NO_WAKEUP.into()),
-                    _ => bpf_ringbuf_discard(record, BPF_RB_NO_WAKEUP.into()),
-                }
-            }
+            // SAFETY: a reference.
+            unsafe { pieces::send_page(channel, piece, address) };
         }
         self.header.time_ns < windows.learning_until_ns
     }
 
     /// Sends the current task's stack. False if the ring is full.
     #[inline(always)]
-    pub fn send(&self, context: *mut c_void, ring: &Ring) -> bool {
-        let is_urgent = self.extent.bytes > 0 && self.send_windows(ring);
-        let flags = if is_urgent { BPF_RB_FORCE_WAKEUP.into() } else { wake_flags(ring) };
-        // The verifier wants a constant size. It follows each turn of this loop apart, and so sees one. All
-        // that comes after is verified once for each size, which is much of our start-up time.
-        let needed_bytes = self.extent.base % PAGE_BYTES + self.extent.bytes;
-        let mut room_bytes = if needed_bytes == 0 { 0 } else { PAGE_BYTES };
-        while room_bytes < MAX_STACK_BYTES && opaque(room_bytes) < needed_bytes {
-            room_bytes *= if room_bytes < COMMON_BYTES { 2 } else { 4 };
+    pub fn send(&self, context: *mut c_void, channel: Channel) -> bool {
+        let (Extent { base: address, bytes, .. }, mut is_urgent) = (self.extent, false);
+        if bytes > 0 {
+            let header = Header { kind: kind::STACK, ..self.header };
+            let mut piece = Piece { header, thread: self.thread, address, bytes };
+            if !pieces::send(channel, &piece) {
+                return false;
+            }
+            piece.header.kind = kind::PAGE;
+            is_urgent = self.send_windows(channel, &piece);
         }
-        // SAFETY: the reservation holds a `Capture` and `room_bytes` more, and is submitted once.
+        let flags = if is_urgent { BPF_RB_FORCE_WAKEUP.into() } else { wake_flags(channel.ring()) };
+        // SAFETY: the reservation holds a `Capture`, and is submitted once.
         unsafe {
-            let record = bpf_ringbuf_reserve(map_pointer(ring), size_of::<Capture>() as u64 + room_bytes, 0);
+            let record = bpf_ringbuf_reserve(map_pointer(channel.ring()), size_of::<Capture>() as u64, 0);
             let Some(capture) = record.cast::<Capture>().as_mut() else { return false };
             self.describe(Task::current(), capture);
             if reread(&capture.user_part) < user_part::REPEATED {
                 let kernel_bytes =
                     bpf_get_stack(context, capture.kernel.as_mut_ptr().cast(), KERNEL_BYTES, 0);
                 capture.kernel_frames = kernel_bytes.max(0) as u32 / 8;
-            }
-            if room_bytes > 0 {
-                copy_stack(capture, record.byte_add(size_of::<Capture>()), room_bytes);
             }
             bpf_ringbuf_submit(record, flags);
         }
@@ -179,65 +167,4 @@ impl Request<'_> {
 fn reread<T: Copy>(field: &T) -> T {
     // SAFETY: a valid reference.
     unsafe { ptr::from_ref(field).read_volatile() }
-}
-
-/// # Safety
-///
-/// `to` must have room for `room_bytes`, which is a whole number of pages.
-#[inline(always)]
-unsafe fn copy_stack(capture: &mut Capture, to: *mut c_void, room_bytes: u64) {
-    let bytes = reread(&capture.stack_bytes);
-    if bytes > room_bytes {
-        return;
-    }
-    // SAFETY: both reads stay within `room_bytes`, and the helper checks the source.
-    unsafe {
-        if bpf_probe_read_user(to, bytes as u32, capture.stack_base as _) == 0 {
-            return;
-        }
-        // One absent page fails a whole read. Page by page, only that page is left as zeroes.
-        capture.stack_bytes += capture.stack_base % PAGE_BYTES;
-        capture.stack_base -= capture.stack_base % PAGE_BYTES;
-        let (from, mut offset) = (capture.stack_base, 0);
-        if room_bytes < COMMON_BYTES {
-            return copy_pages(to, from, room_bytes);
-        }
-        while offset < room_bytes {
-            copy_block(to.byte_add(offset as usize).cast(), from + offset);
-            offset += COMMON_BYTES;
-        }
-    }
-}
-
-/// # Safety
-///
-/// `to` must have room for `bytes`, which is a whole number of pages.
-#[inline(always)]
-unsafe fn copy_pages(to: *mut c_void, from: u64, bytes: u64) {
-    let mut offset = 0;
-    while offset < bytes {
-        // SAFETY: the page is within `bytes`, and the helper checks the source.
-        unsafe { bpf_probe_read_user(to.byte_add(offset as usize), PAGE_BYTES as u32, (from + offset) as _) };
-        offset += PAGE_BYTES;
-    }
-}
-
-#[repr(C)]
-struct Block {
-    bytes: [u8; COMMON_BYTES as usize],
-}
-
-/// It is exported because the verifier checks such a function once, and any other at each call.
-///
-/// # Safety
-///
-/// `to` must be null or valid.
-#[unsafe(no_mangle)]
-#[inline(never)]
-unsafe extern "C" fn copy_block(to: *mut Block, from: u64) -> i32 {
-    if !to.is_null() {
-        // SAFETY: the block has this size.
-        unsafe { copy_pages(to.cast(), from, COMMON_BYTES) };
-    }
-    opaque(0) as i32
 }

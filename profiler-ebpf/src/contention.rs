@@ -7,7 +7,7 @@ use profiler_common::ledger::Absence;
 use profiler_common::wire::{Counter, KernelLock, Occasion, kind, lock_flags};
 
 use crate::capture::{Extent, Request};
-use crate::maps::{LOCK_RING, config, count, frozen_ns, header, now_ns, random};
+use crate::maps::{Channel, config, count, frozen_ns, header, now_ns, random};
 use crate::task::Task;
 use crate::thread::Thread;
 
@@ -52,7 +52,7 @@ fn contention_end(context: BtfTracePointContext) {
         extent,
         subject: task,
     };
-    if !request.send(context.as_ptr(), &LOCK_RING) {
+    if !request.send(context.as_ptr(), Channel::Locks) {
         count(Counter::LostKernelLocks);
     }
 }

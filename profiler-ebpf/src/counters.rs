@@ -12,7 +12,9 @@ use profiler_common::ledger::RUNNING;
 use profiler_common::wire::{Counter, Counts, MAX_COUNTERS, Occasion, kind};
 
 use crate::capture::{Extent, Request};
-use crate::maps::{Ring, config, count, frozen_ns, header, map_pointer, now_ns, opaque, wake_flags};
+use crate::maps::{
+    Channel, OVERFLOW_RING, Ring, config, count, frozen_ns, header, map_pointer, now_ns, opaque, wake_flags,
+};
 use crate::task::Task;
 use crate::thread::Thread;
 
@@ -34,10 +36,6 @@ macro_rules! counter_maps {
 }
 
 counter_maps!(0 COUNTER_0 1 COUNTER_1 2 COUNTER_2 3 COUNTER_3 4 COUNTER_4 5 COUNTER_5 6 COUNTER_6 7 COUNTER_7 8 COUNTER_8 9 COUNTER_9 10 COUNTER_10 11 COUNTER_11 12 COUNTER_12 13 COUNTER_13 14 COUNTER_14 15 COUNTER_15);
-
-/// For overflows alone. They can be non-maskable interrupts, which must not meet another probe on a ring's lock.
-#[btf_map]
-static OVERFLOW_RING: Ring = Ring::new();
 
 /// A CPU's counters as they were last read.
 #[repr(C)]
@@ -134,7 +132,7 @@ fn overflow(context: PerfEventContext) -> u32 {
         extent: Extent::of(task),
         subject: task,
     };
-    if request.send(context.as_ptr(), &OVERFLOW_RING) {
+    if request.send(context.as_ptr(), Channel::Overflows) {
         // SAFETY: the context is that of a perf event.
         send(thread, unsafe { bpf_get_attach_cookie(context.as_ptr()) }, &OVERFLOW_RING, now_ns);
     } else {

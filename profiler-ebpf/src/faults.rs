@@ -10,7 +10,7 @@ use profiler_common::wire::{Counter, Detail, Occasion, kind};
 
 use crate::capture::{Extent, Request};
 use crate::files;
-use crate::maps::{Cpu, STACK_RING, config, count, frozen_ns, header, now_ns, random};
+use crate::maps::{Channel, Cpu, config, count, frozen_ns, header, now_ns, random};
 use crate::task::{Task, read};
 use crate::thread::Thread;
 
@@ -60,7 +60,7 @@ fn page_fault(context: PerfEventContext) -> u32 {
         extent: Extent::of(task),
         subject: task,
     };
-    if !request.send(context.as_ptr(), &STACK_RING) {
+    if !request.send(context.as_ptr(), Channel::Stacks) {
         count(Counter::LostCounts);
     }
     0

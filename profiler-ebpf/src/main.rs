@@ -17,6 +17,7 @@ mod idle;
 mod lifecycle;
 mod locks;
 mod maps;
+mod pieces;
 mod sample;
 mod sched;
 mod scope;

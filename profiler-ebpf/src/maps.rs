@@ -68,6 +68,41 @@ pub static THREAD_RING: Ring = Ring::new();
 #[btf_map]
 pub static LOCK_RING: Ring = Ring::new();
 
+/// For overflows alone. They can be non-maskable interrupts, which must not meet another probe on a ring's lock.
+#[btf_map]
+pub static OVERFLOW_RING: Ring = Ring::new();
+
+/// The stacks of watched calls and the records that they belong to, so that they stay in order.
+#[btf_map]
+pub static CALL_RING: Ring = Ring::new();
+
+/// A ring that takes stacks, as a number: an exported function cannot be handed a map.
+#[repr(u32)]
+#[derive(Clone, Copy)]
+pub enum Channel {
+    Stacks,
+    Locks,
+    Overflows,
+    Calls,
+}
+
+impl Channel {
+    #[inline(always)]
+    pub fn ring(self) -> &'static Ring {
+        // A `match` would become a table of pointers, which the loader cannot relocate.
+        let is = |other: Self| opaque(self as u64) == other as u64;
+        if is(Self::Stacks) {
+            &STACK_RING
+        } else if is(Self::Locks) {
+            &LOCK_RING
+        } else if is(Self::Overflows) {
+            &OVERFLOW_RING
+        } else {
+            &CALL_RING
+        }
+    }
+}
+
 #[inline(always)]
 pub fn map_pointer<T>(map: &T) -> *mut c_void {
     ptr::from_ref(map).cast_mut().cast()

@@ -11,7 +11,7 @@ use profiler_common::arch::{Registers, is_kernel_mode};
 use profiler_common::wire::{Counter, ONE_PERIOD, Occasion, kind};
 
 use crate::capture::{Extent, Request};
-use crate::maps::{STACK_RING, count, frozen_ns, header, now_ns, random};
+use crate::maps::{Channel, count, frozen_ns, header, now_ns, random};
 use crate::sightings;
 use crate::task::{Task, load};
 use crate::thread::Thread;
@@ -50,7 +50,7 @@ fn cpu_sample(context: PerfEventContext) -> u32 {
         extent,
         subject: task,
     };
-    if !request.send(context.as_ptr(), &STACK_RING) {
+    if !request.send(context.as_ptr(), Channel::Stacks) {
         count(Counter::LostSamples);
     }
     0

@@ -13,7 +13,7 @@ use profiler_common::wire::{Counter, Occasion, Run, kind, user_part};
 use profiler_common::{grid, sampler};
 
 use crate::capture::{Extent, Request};
-use crate::maps::{Cpu, STACK_RING, config, count, frozen_ns, header, now_ns, origin_ns, random};
+use crate::maps::{Channel, Cpu, STACK_RING, config, count, frozen_ns, header, now_ns, origin_ns, random};
 use crate::task::Task;
 use crate::thread::Thread;
 use crate::{counters, files, idle, sightings};
@@ -203,7 +203,7 @@ fn sched_waking(context: BtfTracePointContext) {
     let (absence, wakee) = (wakee.report.ledger.absence(now_ns), wakee.report.key);
     let occasion = &Occasion { absence, wakee, blocked_weight_ns, release_weight_ns, ..Occasion::default() };
     let request = Request { header: header(kind::WAKE, now_ns), thread, occasion, extent, subject };
-    if !request.send(context.as_ptr(), &STACK_RING) {
+    if !request.send(context.as_ptr(), Channel::Stacks) {
         count(Counter::LostWakers);
     }
 }
@@ -263,7 +263,7 @@ fn send_wait(context: *mut c_void, thread: &mut Thread, extent: Extent, now_ns: 
         extent,
         subject: Task::current(),
     };
-    let sent = request.send(context, &STACK_RING);
+    let sent = request.send(context, Channel::Stacks);
     if !sent {
         count(Counter::LostWaits);
     }

@@ -75,3 +75,16 @@ fn the_doctor_finds_a_fit_machine_ready() {
         shown.lines().any(|line| line.starts_with("limited") && !line.contains("hardware counters"));
     assert!(shown.contains("Ready to record") && !is_limited, "{shown}");
 }
+
+/// Verifiers differ, so each guest runs this too.
+#[test]
+fn no_probe_needs_a_tenth_of_what_the_verifier_allows() {
+    let facts = Scratch::new()
+        .script("profiler record -q --with counters,heap,lock-order --", "cat /proc/[0-9]*/fdinfo/* || true")
+        .ok()
+        .stdout;
+    let counts = facts.lines().filter_map(|line| line.strip_prefix("verified_insns:")?.trim().parse().ok());
+    let counts: Vec<u32> = counts.collect();
+    println!("verified instructions: {counts:?}");
+    assert!(counts.len() >= 15 && counts.iter().all(|&count| count < 100_000), "{counts:?}");
+}

@@ -102,7 +102,7 @@ impl Program {
                 binary.callee(binary.surroundings(address)),
             );
             if let Some(code) = binary.function_around(address).filter(|_| address % 8 == 0) {
-                let _ = (binary.exits(code.clone()), binary.instructions(&Frame::default(), code));
+                let _ = (binary.exits(code.start), binary.instructions(&Frame::default(), code));
             }
             binary.symbol(address).as_deref().map(function_name).is_some()
         };

@@ -25,7 +25,7 @@ fn build_for(sh: &Shell, arch: &str, check: bool) -> Result<()> {
     let stripped = linked.with_extension("o");
     let host = cmd!(sh, "rustc --print host-tuple").read()?;
     let objcopy = sysroot.join("lib/rustlib").join(host).join("bin/rust-objcopy");
-    cmd!(sh, "{objcopy} --strip-debug {linked} {stripped}")
+    cmd!(sh, "{objcopy} --strip-debug --remove-section .rel.BTF.ext {linked} {stripped}")
         .env("LD_LIBRARY_PATH", sysroot.join("lib"))
         .quiet()
         .run()?;

@@ -144,8 +144,6 @@ pub fn on_host(sh: &Shell, built: &Built, filters: &[String]) -> Result<()> {
     tools::packages(sh, &[&TOOLCHAINS[..], &CLUSTER].concat())?;
     let python = format!("PROFILER_TEST_PYTHON={}", python_tools(sh)?.join("python").display());
     Ok(tools::as_root(sh)?
-        // A shell ignores these in a job that it starts in the background, and the workloads would inherit that.
-        .arg("--default-signal=INT,QUIT")
         .arg(python)
         .arg(format!("PROFILER_TEST_NODE={}", node_tools(sh)?.display()))
         .arg(format!("PROFILER_TEST_RUNTIMES={}", tools::cache(sh, "runtimes")?.display()))

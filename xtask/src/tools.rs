@@ -32,7 +32,9 @@ fn user_id() -> Result<u32> {
 
 /// A command that runs as root, through sudo if need be.
 pub fn as_root(sh: &Shell) -> Result<Cmd<'_>> {
-    Ok(if user_id()? == 0 { cmd!(sh, "env") } else { cmd!(sh, "sudo env -u SUDO_UID") })
+    let env = if user_id()? == 0 { cmd!(sh, "env") } else { cmd!(sh, "sudo env -u SUDO_UID") };
+    // A shell ignores these in a job that it starts in the background, and the workloads would inherit that.
+    Ok(env.arg("--default-signal=INT,QUIT"))
 }
 
 /// Installs those of these Debian packages that are missing.

@@ -7,7 +7,7 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_RING_SIZE};
 use aya_ebpf::helpers::bpf_ringbuf_query;
 use aya_ebpf::helpers::generated::bpf_get_attach_cookie;
-use aya_ebpf::macros::{btf_map, uprobe};
+use aya_ebpf::macros::uprobe;
 use aya_ebpf::programs::ProbeContext;
 use profiler_common::arch::{CALL_BYTES, LINK, PARAMETERS, RESULT};
 use profiler_common::calls::role;
@@ -17,13 +17,11 @@ use profiler_common::wire::{
 };
 
 use crate::capture::{Extent, Request};
-use crate::maps::{Ring, config, count, frozen_ns, header, map_pointer, now_ns, opaque, wake_flags};
+use crate::maps::{
+    CALL_RING, Channel, config, count, frozen_ns, header, map_pointer, now_ns, opaque, wake_flags,
+};
 use crate::task::{Task, read_user};
 use crate::thread::Thread;
-
-/// Stacks and the records that they belong to, so that they stay in order.
-#[btf_map]
-static CALL_RING: Ring = Ring::new();
 
 /// A thread's calls in progress.
 #[repr(C)]
@@ -141,7 +139,7 @@ fn watched_call(context: ProbeContext) {
             extent: Extent::of(hit.task),
             subject: hit.task,
         };
-        request.send(context.as_ptr(), &CALL_RING);
+        request.send(context.as_ptr(), Channel::Calls);
     }
     if is_lock {
         order::take(hit, thread, order);

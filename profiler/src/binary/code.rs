@@ -1,6 +1,7 @@
 //! Questions about machine code.
 
 use std::ops::Range;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use super::Binary;
@@ -110,15 +111,22 @@ impl Binary {
         flows(&bytes, function.start).any(|(_, flow)| flow == Flow::Pause)
     }
 
-    /// The ways in which a function ends by jumping to another.
-    pub fn exits(&self, function: Range<u64>) -> Vec<Exit> {
-        if function.end - function.start > MAX_FUNCTION_BYTES {
-            return Vec::new();
-        }
-        let exit = |(address, flow): (u64, Flow)| {
-            Some(Exit { address, to: self.destination(flow.exit_from(&function)?) })
+    /// The ways in which the function that starts here ends by jumping to another.
+    pub fn exits(&self, start: u64) -> Rc<[Exit]> {
+        let decode = || {
+            let function = self.function(start).filter(|code| code.end - code.start <= MAX_FUNCTION_BYTES)?;
+            let exit = |(address, flow): (u64, Flow)| {
+                Some(Exit { address, to: self.destination(flow.exit_from(&function)?) })
+            };
+            Some(flows(&self.code_at(function.clone()), function.start).filter_map(exit).collect())
         };
-        flows(&self.code_at(function.clone()), function.start).filter_map(exit).collect()
+        self.tables
+            .borrow()
+            .exits
+            .borrow_mut()
+            .entry(start)
+            .or_insert_with(|| decode().unwrap_or_default())
+            .clone()
     }
 
     /// Follows a stub of the procedure linkage table, which is one jump through the global offset table.

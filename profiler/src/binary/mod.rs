@@ -28,6 +28,7 @@ use std::rc::Rc;
 
 use object::read::elf::ElfFile64;
 use object::{LittleEndian as LE, Object, ObjectSection, ReadCache};
+use rustc_hash::FxHashMap;
 
 use self::cfi::{Cfi, Rule};
 use self::debug_files::DebugFiles;
@@ -67,6 +68,8 @@ struct Tables {
     go: Lazy<GoTable>,
     symbols: Lazy<Symbols>,
     imports: Lazy<Imports>,
+    /// By the start of their function.
+    exits: RefCell<FxHashMap<u64, Rc<[code::Exit]>>>,
 }
 
 pub struct Binary {

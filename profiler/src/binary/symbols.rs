@@ -3,11 +3,13 @@
 use std::cell::OnceCell;
 use std::cmp::Reverse;
 use std::fs::File;
+use std::hash::BuildHasher;
 use std::ops::{ControlFlow, Range};
 
 use blazesym::SymType;
 use blazesym::inspect::Inspector;
 use blazesym::inspect::source::{Elf, Source};
+use rustc_hash::FxBuildHasher;
 
 use crate::kernel::held::path_of;
 
@@ -20,8 +22,8 @@ pub struct Symbols {
     extents: Vec<(Range<u64>, Range<usize>)>,
     /// By address: the functions that have no size.
     sizeless: Vec<(u64, Range<usize>)>,
-    /// Every name, in order, with its address. Sorted only when it is first needed.
-    by_name: OnceCell<Vec<(u64, Range<usize>)>>,
+    /// Each name's hash and its place in `extents`. Sorted only when it is first needed.
+    by_name: OnceCell<Vec<(u64, usize)>>,
 }
 
 impl Symbols {
@@ -86,16 +88,21 @@ impl Symbols {
 
     /// Where the symbols of this name start. Versions of one function can share a name.
     pub fn addresses(&self, wanted: &str) -> Vec<u64> {
-        let text = |name: &Range<usize>| &self.names[name.clone()];
         let by_name = self.by_name.get_or_init(|| {
-            let mut all: Vec<_> =
-                self.extents.iter().map(|(extent, name)| (extent.start, name.clone())).collect();
-            all.sort_unstable_by_key(|(address, name)| (text(name), *address));
-            all.dedup_by(|a, b| (text(&a.1), a.0) == (text(&b.1), b.0));
+            let mut all = Vec::from_iter(self.all().map(|(name, _)| FxBuildHasher.hash_one(name)).zip(0..));
+            all.sort_unstable();
             all
         });
-        let from_first = &by_name[by_name.partition_point(|(_, name)| text(name) < wanted)..];
-        from_first.iter().take_while(|(_, name)| text(name) == wanted).map(|&(address, _)| address).collect()
+        let hash = FxBuildHasher.hash_one(wanted);
+        let from_first = &by_name[by_name.partition_point(|&(other, _)| other < hash)..];
+        let alike = from_first
+            .iter()
+            .take_while(|&&(other, _)| other == hash)
+            .map(|&(_, index)| &self.extents[index]);
+        let named = alike.filter(|(_, name)| self.names[name.clone()] == *wanted);
+        let mut starts = Vec::from_iter(named.map(|(extent, _)| extent.start));
+        starts.dedup();
+        starts
     }
 }
 

@@ -80,16 +80,22 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let comparison = Comparison::of([side(before)?, side(after)?])?;
     let analysis = comparison.analysis(format == Format::Text);
     let (screen, mut out) = output::open(output.as_deref(), false)?;
-    match format {
-        Format::Text => report::write(&analysis, report::Format::Text, screen, &mut out),
-        Format::Csv => report::write(&analysis, report::Format::Csv, screen, &mut out),
-        Format::Json => report::write(&analysis, report::Format::Json, screen, &mut out),
-        Format::Svg => svg::write(&comparison.flame(svg::MAX_BRANCHES)?, &mut out),
+    let as_report = match format {
+        Format::Text => Some(report::Format::Text),
+        Format::Csv => Some(report::Format::Csv),
+        Format::Json => Some(report::Format::Json),
+        Format::Svg => None,
+    };
+    match as_report {
+        Some(format) => report::write(&analysis, format, screen, &mut out),
+        None => svg::write(&comparison.flame(svg::MAX_BRANCHES)?, &mut out),
     }
     // A gate must not open because `head` has read enough.
     .or_else(|error| if error.kind() == std::io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })?;
-    let has_notes = matches!(format, Format::Text | Format::Json);
-    output::finish(&analysis.results, if has_notes { &[] } else { &analysis.notes })?;
+    output::finish(
+        &analysis.results,
+        as_report.map_or(&analysis.notes, |format| format.left_out(&analysis)),
+    )?;
     match fail_above.map(|limit| (limit, comparison.above(limit))) {
         Some((limit, grown)) if !grown.is_empty() => {
             super::complain(&anyhow!("above the limit of {limit}%:\n  {}", grown.join("\n  ")));

@@ -7,6 +7,8 @@ mod export;
 mod extras;
 mod output;
 mod record;
+#[cfg(test)]
+mod reference;
 mod report;
 mod resolve;
 mod shared;

@@ -94,7 +94,6 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         Some(delimiter) => report::csv::write(&analysis.page.table, delimiter, &mut out),
         None => report::write(&analysis, format, screen, &mut out),
     }?;
-    let has_notes = matches!(format, Format::Text | Format::Json);
-    output::finish(&analysis.results, if has_notes { &[] } else { &analysis.notes })?;
+    output::finish(&analysis.results, format.left_out(&analysis))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use profiler_common::wire::{Capture, Header, ONE_PERIOD, Page, Report, Run, kind};
+use profiler_common::wire::{Capture, Header, ONE_PERIOD, PAGE_BYTES, Piece, Report, Run, ThreadKey, kind};
+use rustc_hash::FxHashMap;
 use tokio::sync::Notify;
 
 use super::event::{Batch, Event, RawStack, take};
@@ -12,18 +13,19 @@ use crate::model::Loss;
 
 /// Stacks that would take the backlog past this are dropped, and counted.
 const MAX_BACKLOG_BYTES: usize = 256 << 20;
-/// A page that has waited this long for its stack has lost it.
-const PAGE_LIFE_NS: u64 = 100_000_000;
+/// A piece that has waited this long for its capture has lost it.
+const PIECE_LIFE_NS: u64 = 1_000_000_000;
 
 pub type Events = Vec<(u64, Event)>;
+type Pieces = Vec<(Piece, Vec<u8>)>;
 
 #[derive(Default)]
 pub struct Decoder {
     pub period_ns: u64,
     moved: Arc<Notify>,
     pub events: Events,
-    /// Those whose stack is yet to come.
-    pages: Vec<Page>,
+    /// By thread and time, those whose capture is yet to come.
+    pieces: FxHashMap<(ThreadKey, u64), Pieces>,
     /// Stack bytes that have been copied since the last batch.
     bytes: usize,
     backlog_bytes: Arc<AtomicUsize>,
@@ -64,8 +66,11 @@ impl Decoder {
             kind::CALL => Event::Call(Box::new(take(&mut { whole })?)),
             kind::FILE => Event::File(Box::new(take(&mut { whole })?)),
             kind::SLOW_REQUEST => Event::SlowRequest(Box::new(take(&mut { whole })?)),
-            kind::PAGE => {
-                self.pages.extend(take::<Page>(&mut { whole }));
+            kind::STACK | kind::PAGE => {
+                let mut rest = whole;
+                let piece: Piece = take(&mut rest)?;
+                let bytes = rest.get(..piece.bytes as usize)?.to_vec();
+                self.pieces.entry((piece.thread, time_ns)).or_default().push((piece, bytes));
                 return Some(time_ns);
             }
             kind::MOVED => {
@@ -85,16 +90,13 @@ impl Decoder {
         event: fn(Box<RawStack>, u64) -> Event,
     ) -> Option<Event> {
         let capture: Capture = take(&mut bytes)?;
-        let is_own =
-            |page: &mut Page| (page.thread, page.header.time_ns) == (capture.thread, capture.header.time_ns);
-        let pages: Vec<_> =
-            self.pages.extract_if(.., is_own).map(|page| (page.address, page.bytes.to_vec())).collect();
+        let pieces = self.pieces.remove(&(capture.thread, capture.header.time_ns)).unwrap_or_default();
         if self.backlog_bytes.load(Ordering::Relaxed) > MAX_BACKLOG_BYTES {
             return Some(Event::Lost(loss, 1));
         }
-        let bytes = bytes.get(..capture.stack_bytes as usize)?.to_vec();
-        self.bytes += size_of::<Capture>() + bytes.len() + pages.len() * size_of::<Page>();
-        Some(event(Box::new(RawStack { capture, bytes, pages }), self.period_ns))
+        let stack = Box::new(assemble(capture, pieces));
+        self.bytes += size_of::<Capture>() + stack.bytes.len() + stack.pages.len() * PAGE_BYTES as usize;
+        Some(event(stack, self.period_ns))
     }
 
     pub fn notice(&mut self, time_ns: u64, notice: Notice) {
@@ -110,13 +112,61 @@ impl Decoder {
     pub fn batch(&mut self, cut_ns: u64) -> Batch {
         self.events.sort_by_key(|&(time_ns, _)| time_ns);
         let later = self.events.split_off(self.events.partition_point(|&(time_ns, _)| time_ns <= cut_ns));
-        self.pages.retain(|page| page.header.time_ns + PAGE_LIFE_NS > cut_ns);
+        self.pieces.retain(|&(_, time_ns), _| time_ns + PIECE_LIFE_NS > cut_ns);
         let bytes = std::mem::take(&mut self.bytes);
         self.backlog_bytes.fetch_add(bytes, Ordering::Relaxed);
         Batch {
             events: std::mem::replace(&mut self.events, later),
             bytes,
             backlog_bytes: self.backlog_bytes.clone(),
+        }
+    }
+}
+
+/// The pages that the probe could not read are left as zeroes.
+fn assemble(capture: Capture, pieces: Pieces) -> RawStack {
+    let (base, length) = (capture.stack_base, capture.stack_bytes as usize);
+    let mut stack = RawStack { capture, bytes: Vec::new(), pages: Vec::new() };
+    for (Piece { header, address, .. }, bytes) in pieces {
+        if header.kind == kind::PAGE {
+            stack.pages.push((address, bytes));
+        } else if (address, bytes.len()) == (base, length) {
+            stack.bytes = bytes;
+        } else {
+            stack.bytes.resize(length, 0);
+            let to = stack.bytes.iter_mut().skip(address.saturating_sub(base) as usize);
+            to.zip(bytes.iter().skip(base.saturating_sub(address) as usize))
+                .for_each(|(to, byte)| *to = *byte);
+        }
+    }
+    stack.bytes.resize(length, 0);
+    stack
+}
+
+#[cfg(test)]
+mod tests {
+    use bytemuck::Zeroable;
+
+    use super::*;
+
+    #[test]
+    fn a_stack_with_holes_has_each_byte_that_was_read_in_its_place() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..50 {
+            let (stack_base, stack_bytes) = (random.u64(..3 * PAGE_BYTES), random.u64(1..3 * PAGE_BYTES));
+            let is_there: [bool; 6] = std::array::from_fn(|_| random.bool());
+            let byte = |at: u64| if is_there[(at / PAGE_BYTES) as usize] { (at % 251 + 1) as u8 } else { 0 };
+            let page = |number: u64| {
+                let (header, address) =
+                    (Header { kind: kind::STACK, ..Header::zeroed() }, number * PAGE_BYTES);
+                (
+                    Piece { header, address, ..Piece::zeroed() },
+                    (address..address + PAGE_BYTES).map(byte).collect(),
+                )
+            };
+            let pieces = (0..6).filter(|&number| is_there[number as usize]).map(page).collect();
+            let stack = assemble(Capture { stack_base, stack_bytes, ..Capture::zeroed() }, pieces);
+            assert!(stack.bytes.into_iter().eq((stack_base..stack_base + stack_bytes).map(byte)));
         }
     }
 }

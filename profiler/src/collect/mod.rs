@@ -237,7 +237,9 @@ impl Collection {
             (Loss::Switches, Counter::MissedSwitches),
             (Loss::WakeUps, Counter::MissedWakeUps),
         ];
-        let lost = lost.into_iter().map(|(loss, counter)| Ok((loss, self.probes.count(counter)?)));
+        let skipped = |loss| if loss == Loss::Requests { self.probes.skipped_requests() } else { 0 };
+        let lost =
+            lost.into_iter().map(|(loss, counter)| Ok((loss, self.probes.count(counter)? + skipped(loss))));
         self.drain
             .add(vec![(clock::now_ns(), Event::Checkpoint { end_ns, lost: lost.collect::<Result<_>>()? })]);
         Ok(())

@@ -21,7 +21,7 @@ use super::sizing::Sizes;
 use super::watch::Shared;
 use crate::kernel::btf::Btf;
 use crate::kernel::symbols::SYMBOLS;
-use crate::kernel::{arch, calls, cgroup, clock, hazards, meters, proc, support};
+use crate::kernel::{arch, bpf, calls, cgroup, clock, hazards, meters, proc, support};
 use crate::model::{Extras, Target};
 
 /// aya reads maps into plain arrays.
@@ -303,6 +303,12 @@ impl Probes {
         let counts: PerCpuArray<_, u64> =
             self.ebpf.map("COUNTS").context("the counters are missing")?.try_into()?;
         Ok(counts.get(&(counter as u32), 0)?.iter().sum())
+    }
+
+    /// A completion can interrupt the probe of another, and the kernel then leaves its own out.
+    pub fn skipped_requests(&self) -> u64 {
+        let programs = self.ebpf.programs().filter(|(name, _)| name.starts_with("block_"));
+        programs.filter_map(|(_, program)| bpf::skips(program.fd().ok()?.as_fd())).sum()
     }
 
     /// By CPU. Empty if a driver has them.

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::hash::Hash;
-use std::io::Write;
+use std::io::{BufWriter, IntoInnerError, Write};
 
 use anyhow::Result;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
+use prost::encoding::{WireType, encode_key};
 use rustc_hash::FxHashMap;
 
 use crate::analysis::{Event, Events, Query, Time, each_result};
@@ -58,12 +59,13 @@ struct Location {
     lines: Vec<Line>,
 }
 
+/// The field of a [`Profile`] that has its samples. They are written one by one.
+const SAMPLES: u32 = 2;
+
 #[derive(Message)]
 struct Profile {
     #[prost(message, repeated, tag = "1")]
     value_types: Vec<ValueType>,
-    #[prost(message, repeated, tag = "2")]
-    samples: Vec<Sample>,
     #[prost(message, repeated, tag = "3")]
     mappings: Vec<Mapping>,
     #[prost(message, repeated, tag = "4")]
@@ -145,38 +147,45 @@ impl Tables {
 }
 
 pub fn write(results: &[Stored], query: &Query, out: &mut impl Write) -> Result<Vec<String>> {
-    let (mut tables, mut samples, mut duration_ns) = (Tables::default(), Vec::new(), 0);
+    let (mut tables, mut duration_ns) = (Tables::default(), 0);
+    let mut zipped = BufWriter::with_capacity(1 << 16, GzEncoder::new(out, Compression::fast()));
     let notes = each_result(results, query, |events| {
         duration_ns = duration_ns.max(events.span().end - events.span().start);
-        let (mut known, mut stacks, mut labels) =
-            (FxHashMap::default(), FxHashMap::default(), FxHashMap::default());
+        // Messages that follow each other are read as one, so each stack and each set of labels is encoded once.
+        let (mut stacks, mut owners) = (FxHashMap::default(), FxHashMap::default());
+        let mut sums = FxHashMap::<_, i64>::default();
         events.each(|event| {
             let owner = (event.thread.thread_id, event.state);
-            let index = *known.entry((owner, event.stack_id)).or_insert_with(|| {
-                let locations: &Vec<u64> = stacks.entry(event.place()).or_insert_with(|| {
-                    events
-                        .frames(&event)
-                        .split_inclusive(|frame| !frame.inlined)
-                        .map(|frames| tables.location(frames))
-                        .collect()
-                });
-                let labels: &Vec<Label> =
-                    labels.entry(owner).or_insert_with(|| tables.labels(events, &event));
-                samples.push(Sample {
-                    locations: locations.clone(),
-                    values: vec![0, 0],
-                    labels: labels.clone(),
-                });
-                samples.len() - 1
+            stacks.entry(event.place()).or_insert_with(|| {
+                let frames = events.frames(&event);
+                let locations =
+                    frames.split_inclusive(|frame| !frame.inlined).map(|frames| tables.location(frames));
+                Sample { locations: locations.collect(), ..Sample::default() }.encode_to_vec()
             });
-            samples[index].values[usize::from(event.wait.is_some())] += event.weight_ns;
+            owners.entry(owner).or_insert_with(|| {
+                Sample { labels: tables.labels(events, &event), ..Sample::default() }.encode_to_vec()
+            });
+            *sums.entry((event.place(), owner)).or_default() += event.weight_ns;
             Ok(())
-        })
+        })?;
+        // Neighbours with the same stack compress well.
+        let mut sums = Vec::from_iter(sums);
+        sums.sort_unstable_by_key(|&((place, (thread, state)), _)| (place, thread, state as u8));
+        let (mut values, mut start) = (Sample::default(), Vec::new());
+        for ((place @ (_, is_wait), owner), time_ns) in sums {
+            values.values.splice(.., if is_wait { [0, time_ns] } else { [time_ns, 0] });
+            let (stack, labels): (&Vec<u8>, &Vec<u8>) = (&stacks[&place], &owners[&owner]);
+            start.clear();
+            encode_key(SAMPLES, WireType::LengthDelimited, &mut start);
+            prost::encode_length_delimiter(values.encoded_len() + stack.len() + labels.len(), &mut start)?;
+            values.encode(&mut start)?;
+            [&start, stack, labels].into_iter().try_for_each(|bytes| zipped.write_all(bytes))?;
+        }
+        Ok(())
     })?;
     let [cpu, waiting, unit] = ["cpu", "waiting", "nanoseconds"].map(|word| tables.text(&word.into()));
     let profile = Profile {
         value_types: [cpu, waiting].map(|kind| ValueType { kind, unit }).into(),
-        samples,
         mappings: tables.mappings.list(|id, mapping| Mapping { id, ..mapping }),
         locations: tables.locations.list(|id, location| Location { id, ..location }),
         functions: tables.functions.list(|id, function| Function { id, ..function }),
@@ -185,8 +194,7 @@ pub fn write(results: &[Stored], query: &Query, out: &mut impl Write) -> Result<
         duration_ns,
         default_type: if query.time == Time::Waiting { waiting } else { cpu },
     };
-    let mut zipped = GzEncoder::new(out, Compression::fast());
     zipped.write_all(&profile.encode_to_vec())?;
-    zipped.finish()?;
+    zipped.into_inner().map_err(IntoInnerError::into_error)?.finish()?;
     Ok(notes)
 }

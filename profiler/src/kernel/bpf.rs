@@ -42,3 +42,9 @@ pub fn link(program: BorrowedFd, event: BorrowedFd, cookie: u64) -> io::Result<O
         )?))
     }
 }
+
+/// How often the kernel did not run a program, because it was running on that CPU already.
+pub fn skips(program: BorrowedFd) -> Option<u64> {
+    let facts = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", number(program))).ok()?;
+    facts.lines().find_map(|line| line.strip_prefix("recursion_misses:"))?.trim().parse().ok()
+}

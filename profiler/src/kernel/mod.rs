@@ -3,7 +3,7 @@
 #[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
 pub mod arch;
-mod bpf;
+pub mod bpf;
 pub mod btf;
 pub mod calls;
 pub mod cgroup;

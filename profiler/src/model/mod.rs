@@ -8,7 +8,7 @@ mod locks;
 mod node;
 mod part;
 #[cfg(test)]
-mod reference;
+pub(crate) mod reference;
 mod retime;
 mod run;
 mod table;

@@ -75,11 +75,15 @@ fn the_reference_page_is_current() {
         words!("Kinds of loss, in `run.json`", Loss),
     ]
     .concat();
+    assert_is_current(PAGE, &page);
+}
+
+pub fn assert_is_current(path: &str, page: &str) {
     if std::env::var_os("UPDATE_DOCS").is_some() {
-        std::fs::write(PAGE, &page).unwrap();
+        std::fs::write(path, page).unwrap();
     }
     assert!(
-        std::fs::read_to_string(PAGE).unwrap() == page,
-        "docs/tables.md is stale: run `UPDATE_DOCS=1 cargo test`"
+        std::fs::read_to_string(path).unwrap() == page,
+        "{path} is stale: run `UPDATE_DOCS=1 cargo test`"
     );
 }

@@ -166,7 +166,7 @@ vocabulary! {
         Activity = "activity", "Rows of `activity` that it had no room for.";
         Contentions = "contentions", "Sampled waits on kernel locks that it had no room for.";
         Holders = "holders", "Waits that found no room in the probes' table of locks. No holder is charged for them.";
-        Requests = "requests", "Block requests whose owner found no room in the probes' table.";
+        Requests = "requests", "Block requests whose owner found no room in the probes' table, or whose probe the kernel skipped.";
         Sightings = "sightings", "Notes of tasks outside the target that the collector had no room for.";
         Counts = "counts", "Stacks of page faults, counters, allocations and orders that it had no room for.";
         Allocations = "allocations", "Allocations or frees that it had no room for. A lost free looks like a leak.";

@@ -1,5 +1,6 @@
 //! A table as CSV that is safe to open in a spreadsheet, or to print.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 
 use super::text::escape;
@@ -28,15 +29,15 @@ pub fn cause(error: csv::Error) -> io::Error {
 
 fn field(cell: &Cell) -> String {
     match cell {
-        Cell::Text(text) => inert(text),
-        Cell::Stack(functions) => inert(&functions.join(" < ")),
+        Cell::Text(text) => inert(text).into(),
+        Cell::Stack(functions) => inert(&functions.join(" < ")).into(),
         Cell::Number(number)
         | Cell::Count(number)
         | Cell::Duration(number)
         | Cell::Bytes(number)
         | Cell::Change(number) => number.to_string(),
         Cell::Stacks(stacks) => {
-            stacks.first().map(|(_, functions)| inert(&functions.join(" < "))).unwrap_or_default()
+            stacks.first().map(|(_, functions)| inert(&functions.join(" < ")).into()).unwrap_or_default()
         }
         Cell::Numbers(numbers) => spaced(numbers),
         Cell::Heat(amounts, _) => spaced(amounts),
@@ -58,9 +59,9 @@ fn spaced(words: impl IntoIterator<Item: ToString>) -> String {
 }
 
 /// A leading apostrophe keeps a spreadsheet from taking text for a formula.
-pub fn inert(text: &str) -> String {
-    let apostrophe = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
-    format!("{apostrophe}{}", escape(text, &['\n']))
+pub fn inert(text: &str) -> Cow<'_, str> {
+    let escaped = escape(text, &['\n']);
+    if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{escaped}").into() } else { escaped }
 }
 
 #[cfg(test)]

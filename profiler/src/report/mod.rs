@@ -25,6 +25,13 @@ pub enum Format {
     Parquet,
 }
 
+impl Format {
+    /// The notes that it has no place for.
+    pub fn left_out(self, analysis: &Analysis) -> &[String] {
+        if matches!(self, Self::Text | Self::Json) { &[] } else { &analysis.notes }
+    }
+}
+
 pub fn write(analysis: &Analysis, format: Format, screen: Screen, out: &mut impl Write) -> io::Result<()> {
     match (format, &analysis.form) {
         (Format::Text, Form::Tables) => text::write(analysis, screen, out),

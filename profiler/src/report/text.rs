@@ -65,7 +65,9 @@ pub(super) fn escape<'a>(text: &'a str, allowed: &[char]) -> Cow<'a, str> {
         (c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}'))
             && !allowed.contains(&c)
     };
-    if !text.contains(is_unsafe) {
+    // With no early exit, this is checked many bytes at a time.
+    let is_plain = text.bytes().fold(true, |is_plain, byte| is_plain & matches!(byte, b' '..=b'~'));
+    if is_plain || !text.contains(is_unsafe) {
         return text.into();
     }
     text.chars().map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() }).collect()

@@ -33,6 +33,8 @@ pub struct Catalogue {
     /// By a function and the jump that leaves it.
     restored_frames: FxHashMap<(Location, Option<u64>), FrameId>,
     kernel: FxHashMap<u64, (Role, FrameId)>,
+    /// The kernel's frames that serve uprobes.
+    traps: FxHashSet<FrameId>,
     /// By a hash that is wide enough never to collide, so that old stacks need not stay in memory.
     stacks: FxHashMap<u128, StackId>,
     /// By stack id.
@@ -69,9 +71,12 @@ impl Code for ProcessCode<'_> {
     }
 
     fn restore(&mut self, callee: &Site, caller: &Site, stack: &mut Vec<FrameId>) {
-        let Some(function) = &callee.function else { return };
+        let function = callee.function.as_ref();
+        let Some(function) = function.filter(|function| caller.callee.get() != Some(function.key())) else {
+            return;
+        };
         let Catalogue { restored, restored_frames, frames, .. } = self.catalogue;
-        stack.extend_from_slice(restored.entry((caller.frame, function.key())).or_insert_with(|| {
+        let between = restored.entry((caller.frame, function.key())).or_insert_with(|| {
             let hops = tail_calls::between(callee, caller, self.space).unwrap_or_default();
             let frame = |(function, jump): &tail_calls::Hop| {
                 *restored_frames
@@ -79,7 +84,11 @@ impl Code for ProcessCode<'_> {
                     .or_insert_with(|| frames.add_restored(function, *jump))
             };
             hops.iter().map(frame).collect()
-        }));
+        });
+        if between.is_empty() {
+            caller.callee.set(Some(function.key()))
+        }
+        stack.extend_from_slice(between);
     }
 }
 
@@ -87,7 +96,7 @@ impl Catalogue {
     /// Returns, too, the far pages that the probes should copy of this thread's stack from now on.
     pub fn stack(&mut self, raw: &RawStack, space: Option<&AddressSpace>) -> (StackId, Vec<u64>) {
         let mut frames = self.kernel_frames(&raw.capture, false);
-        let is_probe = |id: &FrameId| self.frames.rows[id.index()].is_uprobe();
+        let is_probe = |id: &FrameId| self.traps.contains(id);
         // In a probe's trap, the registers are those of no place in the program.
         let (mut walk, needed) = if frames.iter().any(is_probe) {
             (Walk { ending: Ending::Probe, guessed: false }, Vec::new())
@@ -164,6 +173,7 @@ impl Catalogue {
             let (_, frame) = self.kernel.get_mut(address)?;
             if *frame == FrameId::NONE {
                 *frame = self.frames.add_kernel(*address);
+                self.traps.extend(self.frames.rows[frame.index()].is_uprobe().then_some(*frame));
             }
             Some(*frame)
         };
@@ -230,6 +240,7 @@ impl Catalogue {
         self.restored.clear();
         self.restored_frames.retain(|_, frame| kept.contains(frame));
         self.kernel.retain(|_, (_, frame)| kept.contains(frame));
+        self.traps.retain(|frame| kept.contains(frame));
         self.frames.keep_only(kept);
         part.frames.settled.extend(self.frames.take_changed());
     }

@@ -1,5 +1,6 @@
 //! The `frames` table as it grows: names an address by the symbol tables.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -29,6 +30,8 @@ pub struct Site {
     pub function: Option<Function>,
     pub address: u64,
     pub code: Surroundings,
+    /// The function that its call was last seen to reach with no tail call between.
+    pub callee: Cell<Option<(usize, u64)>>,
 }
 
 impl Site {
@@ -136,7 +139,7 @@ impl Frames {
         let function =
             binary.function(address).map(|code| Function { module: module.clone(), start: code.start });
         let (is_inferred, rule) = (rule.is_none(), rule.or_else(|| binary.infer_rule(address, next)));
-        Site { frame, rule, is_inferred, is_trampoline: false, function, address, code }
+        Site { frame, rule, is_inferred, function, address, code, ..Site::default() }
     }
 
     /// A function that left by a tail call: at that jump, if it is known which.

@@ -7,33 +7,36 @@ use profiler_common::wire::{Capture, KernelLock, Object, lock_flags};
 
 use crate::model::{Construct, Effort, Frame, LockKind};
 
-/// A part of a function's name, and the lock that it works on.
-const FUNCTIONS: [(&str, LockKind); 26] = [
+/// How a C function's name starts, after any underscores, and the lock that it works on. `my_sem_wait` is not libc's.
+const C_FUNCTIONS: [(&str, LockKind); 17] = [
     ("pthread_mutex_", LockKind::Mutex),
-    ("__lll_lock_", LockKind::Mutex),
+    ("lll_lock_", LockKind::Mutex),
     ("mtx_", LockKind::Mutex),
-    ("futex::Mutex::", LockKind::Mutex),
-    ("RawMutex::", LockKind::Mutex),
-    ("absl::Mutex::", LockKind::Mutex),
     ("pthread_rwlock_", LockKind::RwLock),
-    ("futex::RwLock::", LockKind::RwLock),
-    ("RawRwLock::", LockKind::RwLock),
     ("pthread_spin_", LockKind::Spinlock),
     ("pthread_cond_", LockKind::Condition),
     ("cnd_", LockKind::Condition),
-    ("Condvar::", LockKind::Condition),
-    ("::park", LockKind::Condition),
-    ("__atomic_futex_unsigned", LockKind::Condition),
     ("sem_wait", LockKind::Semaphore),
     ("sem_timedwait", LockKind::Semaphore),
     ("sem_clockwait", LockKind::Semaphore),
     ("sem_post", LockKind::Semaphore),
-    ("__new_sem_", LockKind::Semaphore),
+    ("new_sem_", LockKind::Semaphore),
     ("pthread_barrier_", LockKind::Barrier),
     ("pthread_join", LockKind::Join),
     ("pthread_timedjoin", LockKind::Join),
     ("pthread_clockjoin", LockKind::Join),
     ("thrd_join", LockKind::Join),
+];
+/// The same for any part of a path in C++ or Rust.
+const METHODS: [(&str, LockKind); 9] = [
+    ("futex::Mutex::", LockKind::Mutex),
+    ("RawMutex::", LockKind::Mutex),
+    ("absl::Mutex::", LockKind::Mutex),
+    ("futex::RwLock::", LockKind::RwLock),
+    ("RawRwLock::", LockKind::RwLock),
+    ("Condvar::", LockKind::Condition),
+    ("::park", LockKind::Condition),
+    ("__atomic_futex_unsigned", LockKind::Condition),
     ("std::thread::join", LockKind::Join),
 ];
 /// Functions that run only when a lock was found taken.
@@ -71,15 +74,9 @@ pub struct Clues {
 
 fn kind_of(function: &str) -> Option<LockKind> {
     let plain = function.trim_start_matches('_');
-    // A C name must start with the part, so that `my_sem_wait` is not taken for libc's.
-    let matches = |part: &str| {
-        if part.contains("::") || part.contains("atomic") {
-            function.contains(part)
-        } else {
-            plain.starts_with(part.trim_start_matches('_'))
-        }
-    };
-    FUNCTIONS.iter().find(|(part, _)| matches(part)).map(|&(_, kind)| kind)
+    let in_path =
+        || function.contains(':').then(|| METHODS.iter().find(|(part, _)| function.contains(part)))?;
+    C_FUNCTIONS.iter().find(|(start, _)| plain.starts_with(start)).or_else(in_path).map(|&(_, kind)| kind)
 }
 
 impl Clues {

@@ -47,10 +47,11 @@ impl Search<'_> {
         }
         let hops = hops.checked_sub(1)?;
         from.iter().find_map(|function| {
-            let onward = |exit: Exit| {
-                Some((exit.address, self.path(&self.resolve(&function.module, &exit.to?), hops)?))
+            let onward = |exit: &Exit| {
+                Some((exit.address, self.path(&self.resolve(&function.module, exit.to.as_ref()?), hops)?))
             };
-            let mut ways = exits(function).into_iter().filter_map(onward);
+            let exits = exits(function);
+            let mut ways = exits.iter().filter_map(onward);
             let (jump, mut path) = ways.next()?;
             // The compiler moves rare code to a part of its own, which has the function's name.
             if !path.is_empty() || !self.is_cold_part_of(function) {
@@ -104,7 +105,6 @@ impl Search<'_> {
     }
 }
 
-fn exits(function: &Function) -> Vec<Exit> {
-    let exits = |binary: &crate::binary::Binary| Some(binary.exits(binary.function(function.start)?));
-    function.module.binary.as_ref().and_then(exits).unwrap_or_default()
+fn exits(function: &Function) -> Rc<[Exit]> {
+    function.module.binary.as_ref().map(|binary| binary.exits(function.start)).unwrap_or_default()
 }

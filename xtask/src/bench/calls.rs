@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use xshell::cmd;
 
 use super::commands::seconds;
+use super::switch::{attach, detach, print};
 use super::{Bench, print_table};
 
 const MEMLEAK: &str = "memleak-bpfcc";
@@ -77,4 +78,17 @@ pub fn lock_order(bench: &Bench) -> Result<()> {
     let tools = ["env", "profiler record --with lock-order -o out --", "valgrind --tool=helgrind"];
     compare(bench, "Two locks, taken in each order 20,000 times", &tools, &["./order", "inverted", "20000"])?;
     compare(bench, "SQLite", &tools, &["sqlite3", ":memory:", &SQL.replace("100000", "30000")])
+}
+
+/// A process beside the target, with the same libc, does nothing but allocate.
+pub fn bystander(bench: &Bench) -> Result<()> {
+    const TOOL: &str = "profiler record -q --with heap,lock-order -o out -- sleep 1h";
+    let figures = bench.added(&[TOOL], |tool| {
+        let attached = tool.map(|tool| attach(bench, tool, 0)).transpose()?;
+        let milliseconds = 1e3 * seconds(bench.command("sqlite3 :memory:").arg(SQL))?;
+        attached.map(|attached| detach(bench, TOOL, attached)).transpose()?;
+        Ok(milliseconds)
+    })?;
+    print("SQLite, outside the target", "A run, ms", &[TOOL], &figures);
+    Ok(())
 }

@@ -45,6 +45,8 @@ pub enum Benchmark {
     Heap,
     /// The slowdown of checking the order of locks
     LockOrder,
+    /// The slowdown of a process beside one that has uprobes
+    Bystander,
     /// Every view and export, on a usual result and on one ten times its size
     Scaling,
     /// Whole stacks and hot functions, on real programs
@@ -115,6 +117,7 @@ pub fn run(sh: &Shell, chosen: &[Benchmark], rounds: usize) -> Result<()> {
             Benchmark::Replay => total::replay(&bench),
             Benchmark::Heap => calls::heap(&bench),
             Benchmark::LockOrder => calls::lock_order(&bench),
+            Benchmark::Bystander => calls::bystander(&bench),
             Benchmark::Scaling => readers::scaling(&bench),
             Benchmark::Sysbench => switch::sysbench(&bench),
             Benchmark::Compile => commands::compile(&bench),

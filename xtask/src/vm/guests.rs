@@ -37,7 +37,7 @@ pub const ALL: [Guest; 4] = [
         is_arm: false,
         machine: PC,
         options: PC_OPTIONS,
-        tests: "cpu::known disks::requests disks::each disks::a_stacked files::pipes guest::a_v1 ledger::two ledger::a_pipe \
+        tests: "cpu::known disks::requests disks::each disks::a_stacked errors::no_probe files::pipes guest::a_v1 ledger::two ledger::a_pipe \
                 ledger::states locks::the_long locks::threads memory::page heap::forks heap::steady targets::in_a waits::one",
     },
     Guest {
