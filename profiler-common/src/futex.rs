@@ -18,8 +18,3 @@ pub const OWNER_MASK: u32 = (1 << 30) - 1;
 pub fn command(operation: u32) -> u32 {
     operation & 0x7f
 }
-
-#[inline(always)]
-pub fn can_block(operation: u32) -> bool {
-    matches!(command(operation), WAIT | LOCK_PI | WAIT_BITSET | WAIT_REQUEUE_PI | LOCK_PI2)
-}

@@ -94,6 +94,8 @@ pub type ThreadKey = u64;
 pub struct Report {
     pub ledger: Ledger,
     pub key: ThreadKey,
+    /// Its real user as it began.
+    pub uid: u64,
     /// Ids in the collector's PID namespace.
     pub pid: u32,
     pub tid: u32,

@@ -34,7 +34,7 @@ pub fn argument(task: Task) -> u8 {
 #[inline(always)]
 pub fn send(task: Task, thread: ThreadKey, start_ns: u64, now_ns: u64) {
     let argument = argument(task);
-    if argument == argument::NONE {
+    if argument == argument::NONE || (argument != argument::DESCRIPTOR && config!(copies_stacks) == 0) {
         return;
     }
     send_with(thread, start_ns, now_ns, |file| {

@@ -132,11 +132,11 @@ pub fn describe(task: Task, read_words: bool, object: &mut Object) {
         FUTEX => {
             (object.address, object.operation) =
                 (registers.first_argument(), registers.second_argument() as u32);
-            if read_words {
+            if read_words && config!(copies_stacks) != 0 {
                 object.words = read_user(object.address & !7);
             }
         }
-        FUTEX_WAITV => {
+        FUTEX_WAITV if config!(copies_stacks) != 0 => {
             // The first `struct futex_waitv`: a value, an address, and flags with the same bit for private.
             let first: [u64; 3] = read_user(registers.first_argument());
             (object.address, object.operation) =

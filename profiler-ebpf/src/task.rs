@@ -16,6 +16,7 @@ use crate::maps::config;
 
 const PF_EXITING: u32 = 0x4;
 const PF_IO_WORKER: u32 = 0x10;
+const PF_USER_WORKER: u32 = 0x4000;
 const PF_KTHREAD: u32 = 0x20_0000;
 const MM_FILEPAGES: u32 = 0;
 const MM_ANONPAGES: u32 = 1;
@@ -93,7 +94,7 @@ impl Task {
     /// Whether it never runs user code.
     #[inline(always)]
     pub fn is_kernel_thread(self) -> bool {
-        self.flags() & (PF_KTHREAD | PF_IO_WORKER) != 0
+        self.flags() & (PF_KTHREAD | PF_IO_WORKER | PF_USER_WORKER) != 0
     }
 
     #[inline(always)]
@@ -114,6 +115,17 @@ impl Task {
     #[inline(always)]
     pub fn allowed_cpus(self) -> u32 {
         self.field(config!(layout.task_allowed_cpus))
+    }
+
+    #[inline(always)]
+    pub fn uid(self) -> u32 {
+        read(read(self.0 as u64, config!(layout.task_credentials)), config!(layout.credentials_uid))
+    }
+
+    /// The verifier allows a bit field to be read only as part of its whole word.
+    #[inline(always)]
+    fn bit(self, bits: u64) -> bool {
+        self.field::<u32>(bits & !31) >> (bits & 31) & 1 != 0
     }
 
     /// 0 for the idle tasks.
@@ -228,10 +240,10 @@ impl Task {
         if state::wants_cpu(raw_state) {
             return RUNNABLE;
         }
-        // The verifier allows a bit field to be read only as part of its whole word.
-        let iowait_bit = config!(layout.task_in_iowait);
-        let in_iowait = self.field::<u32>(iowait_bit & !31) >> (iowait_bit & 31) & 1 != 0;
+        let in_iowait = self.bit(config!(layout.task_in_iowait));
         let suggested = match self.registers().call() {
+            // The freezer of cgroup v2 leaves a task in a plain sleep.
+            _ if self.bit(config!(layout.task_frozen)) => State::Stopped as u8,
             call if call < CALLS as u64 => config!(call_reasons[call as usize]),
             u64::MAX => State::PageFault as u8,
             _ => State::Other as u8,

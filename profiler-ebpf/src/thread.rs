@@ -129,6 +129,7 @@ impl Thread {
         report.key = now_ns << 22 | u64::from(report.host_tid);
         (report.own_tid, report.allowed_cpus, report.name) =
             (task.own_tid(), task.allowed_cpus(), task.name());
+        report.uid = task.uid().into();
         report.ledger.open(now_ns, RUNNING, 0);
         let crowded = Cpu::current().is_some_and(|cpu| cpu.is_crowded(now_ns));
         thread.waits = Sampler::new(crowded, random());

@@ -1,13 +1,10 @@
 //! A system-wide Linux profiler. Data flows one way, and a module imports only those before it:
 //!
 //! ```text
-//! probes ──▶ collect ──▶ stacks ──▶ store ──▶ analysis ──▶ report ──▶ tui, export ──▶ cli
-//!               │           │         │          │
-//!             kernel      binary    ╰── model ───╯
+//! model ▶ kernel ▶ binary ▶ collect ▶ stacks ▶ store ▶ analysis ▶ report ▶ export, record ▶ tui ▶ cli
 //! ```
 //!
-//! `record` wires `collect`, `stacks` and `store` together. The library serves the binary and its
-//! tests; it is not a stable interface.
+//! The library serves the binary and its tests; it is not a stable interface.
 
 #![deny(unsafe_code)]
 

@@ -49,6 +49,19 @@ fn a_program_that_frees_everything_has_no_leak_and_its_peak_has_a_holder() {
 }
 
 #[test]
+fn what_was_set_up_before_a_quiet_time_is_no_growth_and_is_still_there_in_it() {
+    let scratch = Scratch::new();
+    record_with(&scratch, "--every-allocation", "@heap settle 1500");
+    for view in ["leaks", "leaks --call-stack-mode user-only"] {
+        let leaks = scratch.view(view);
+        let cache = row(&leaks["rows"], "function", "fill_cache");
+        assert!(cache["kind"] == "set-up" && leaks["bytes"] == 2_000_000 + (1 << 20), "{leaks}");
+    }
+    let (whole, late) = (scratch.view("memory"), scratch.view("memory --from 1s --to 1.1s"));
+    assert!(late["heap_peak_bytes"] == whole["heap_peak_bytes"] && late["peak"] == whole["peak"], "{late}");
+}
+
+#[test]
 fn forks_and_execs_are_followed_from_their_first_call() {
     let scratch = Scratch::new();
     record_with(&scratch, "--with heap", "@heap family 111111");

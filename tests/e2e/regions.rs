@@ -42,10 +42,15 @@ fn five_slow_calls_among_thousands_each_have_their_own_cause() {
 #[test]
 fn exceptions_pass_through_a_region_and_new_is_charged_to_its_caller() {
     let scratch = Scratch::new();
-    let (_, finished) =
-        record_with(&scratch, "--region order --region absent --every-allocation", "@thrower");
+    let (_, finished) = record_with(
+        &scratch,
+        "--region order --region absent --region memchr --every-allocation",
+        "@thrower",
+    );
     assert_eq!((finished.fact("caught"), number(&scratch.view("regions")["rows"][0]["calls"])), (100, 900));
     assert!(finished.stderr.contains("--region absent: no program or library"));
+    // What goes by that name only picks a function, once.
+    assert!(finished.stderr.contains("No call of memchr was seen"));
     let leaks = scratch.view("leaks");
     assert!(
         list(&leaks["rows"]).iter().all(|row| row["function"] == "shop::order")

@@ -157,12 +157,15 @@ pub fn check_cgroup(scratch: &Scratch, parent: &Path) {
     let (resident, visitor) = (start("@waits steady", "pid"), start("@waits many 3", "ready"));
     let _stranger = start("@processes count-signals", "ready");
     put(&resident, &inner.join("cgroup.procs"));
+    let mut can_freeze = false;
     let recording = attach(scratch, &format!("--cgroup {}", group.display()), || {
         put(&visitor, &group.join("cgroup.procs"));
         scratch
             .script("", &format!("echo $$ > {}/cgroup.procs; $WORKLOADS/cpu busy 300; true", inner.display()))
             .ok();
         put(&visitor, &outside);
+        // Only cgroup v2 has this.
+        can_freeze = std::fs::write(inner.join("cgroup.freeze"), "1").is_ok();
         sleep_ms(300);
     });
     drop(resident);
@@ -174,6 +177,7 @@ pub fn check_cgroup(scratch: &Scratch, parent: &Path) {
         visitors.len() == 4 && visitors.iter().all(|thread| thread.start_ns > 0 && !thread.alive),
         "{visitors:?}"
     );
+    assert_eq!(recording.total_ns(profiler::model::State::Stopped) > 200 * MS, can_freeze);
     assert!(recording.thread("spinner").alive && recording.named("processes").is_empty());
     assert!(recording.sampled_ns(&["spinner"]) > 0 && recording.sampled_ns(&["busy", "main"]) > 150 * MS);
 }

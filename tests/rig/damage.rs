@@ -82,7 +82,8 @@ impl Program {
         }
         bytes.truncate(if random.u8(..20) == 0 { random.usize(..bytes.len()) } else { usize::MAX });
         std::fs::write(path, bytes).unwrap();
-        let Ok(mut binary) = Binary::open(path, vec![path.to_owned()], || None, |_, _| true) else {
+        let Ok(mut binary) = Binary::open(path, vec![path.to_owned()], Default::default(), |_, _| true)
+        else {
             return 0;
         };
         binary.search(&Default::default());

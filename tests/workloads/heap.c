@@ -1,5 +1,6 @@
 // Allocations that are leaked, kept and freed, in known amounts.
 #include "common.h"
+#include <fcntl.h>
 #include <malloc.h>
 #include <sys/mman.h>
 
@@ -63,6 +64,20 @@ static void family(int64_t bytes) {
     execl("/proc/self/exe", "heap", "once", "222222", NULL);
 }
 
+FRAME static void fill_cache(void) { KEEP(malloc(100000)); }
+
+// Sets up bit by bit, grows a mapping of a file and one of its own, and then only waits.
+static void settle(int64_t milliseconds) {
+    for (int step = 0; step < 20; step++) {
+        fill_cache();
+        churn(10000);
+    }
+    int file = open("/proc/self/exe", O_RDONLY);
+    KEEP(mremap(mmap(NULL, 4096, PROT_READ, MAP_PRIVATE, file, 0), 4096, 8 << 20, MREMAP_MAYMOVE));
+    KEEP(mremap(mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 4096, 1 << 20, MREMAP_MAYMOVE));
+    nap(milliseconds * MS);
+}
+
 static void once(int64_t bytes) { leak(bytes); }
 
 // Leaks this much at each cue, in a thread that was there before.
@@ -113,6 +128,7 @@ static void spike(int64_t mebibytes) {
 int main(int argc, char **argv) {
     const struct scene scenes[] = {{"leaky", leaky},   {"every-way", every_way}, {"family", family},
                                    {"once", once},     {"server", server},       {"bystander", bystander},
-                                   {"grow", grow},     {"spike", spike},         {NULL, NULL}};
+                                   {"grow", grow},     {"spike", spike},         {"settle", settle},
+                                   {NULL, NULL}};
     return play(scenes, argc, argv);
 }

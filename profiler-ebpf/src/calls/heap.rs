@@ -42,7 +42,7 @@ pub fn allocate(hit: Hit, thread: &mut Thread) -> bool {
         _ => {}
     }
     let is_mapping = role == role::MAP || role == role::REMAP;
-    begin(hit, thread, Detail { address: first, bytes, weight: 0, tag: is_mapping.into() });
+    begin(hit, thread, Detail { address: first, bytes, weight: 0, tag: if is_mapping { role } else { 0 } });
     let site = scatter(thread.calls.detours[MAX_REGIONS].return_address, SITE_BITS);
     thread.calls.pending.weight = match config!(heap) {
         OFF => 0,

@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::efforts::Efforts;
 use super::grouping::{Grouping, Key};
 use super::levels::Levels;
-use super::library::Site;
+use super::site::Site;
 use super::source::{Source, stretched};
 use super::units::{count, duration, share};
 use super::{Bands, Cell, Column, Fold, Page, Query, Table};

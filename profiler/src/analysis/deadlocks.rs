@@ -3,7 +3,7 @@
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::library::{Site, Spot};
+use super::site::{Site, Spot};
 use super::source::Source;
 use super::{Cell, Column, Table};
 use crate::model::{LockKind, Thread, ThreadId, Wait};

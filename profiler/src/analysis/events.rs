@@ -6,7 +6,8 @@ use std::sync::atomic::AtomicBool;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::library::{Site, is_scheduler};
+use super::library::is_scheduler;
+use super::site::Site;
 use super::source::Source;
 use super::{Category, Dataset, Query, Time};
 use crate::model::{Activity, Effort, Frame, StackId, State, Text, Thread, ThreadId, Tidy, Wait, Waker};

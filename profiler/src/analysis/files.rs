@@ -5,7 +5,8 @@ use std::cmp::Reverse;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::library::{Site, Spot, functions, is_scheduler};
+use super::library::{functions, is_scheduler};
+use super::site::{Site, Spot};
 use super::source::{Source, Weight};
 use super::tally::Tally;
 use super::units::duration;

@@ -7,8 +7,9 @@ use anyhow::Result;
 use profiler_common::block::{BUCKETS, LATENCY_SHIFT, SIZE_SHIFT};
 
 use super::heat::Heat;
-use super::library::{Site, Spot, functions};
+use super::library::functions;
 use super::readings::Readings;
+use super::site::{Site, Spot};
 use super::source::Source;
 use super::units::bytes;
 use super::{Cell, Column, Fold, Page, Table};

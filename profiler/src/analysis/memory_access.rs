@@ -6,7 +6,8 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::counted::Counted;
-use super::library::{Site, Spot, source_line};
+use super::library::source_line;
+use super::site::{Site, Spot};
 use super::source::Source;
 use super::tally::Tally;
 use super::units::{bytes, count};

@@ -3,6 +3,7 @@
 
 mod callers;
 mod category;
+mod caveats;
 mod code;
 mod concurrency;
 mod counted;
@@ -36,6 +37,7 @@ mod quality;
 mod query;
 mod readings;
 mod regions;
+mod site;
 mod source;
 mod summary;
 mod system;
@@ -95,7 +97,7 @@ struct Notes {
 
 impl Notes {
     fn add(&mut self, source: &Source) {
-        self.caveats.extend(source.caveats());
+        self.caveats.extend(caveats::of(source.stored));
         let here = source.filter.unmatched(source);
         self.unmatched.get_or_insert_with(|| here.clone()).retain(|note| here.contains(note));
     }

@@ -6,7 +6,8 @@ use std::ops::Range;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::library::{Site, Spot, is_system};
+use super::library::is_system;
+use super::site::{Site, Spot};
 use super::source::Source;
 use super::tally::Tally;
 use super::units::{count, duration, share};

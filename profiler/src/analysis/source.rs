@@ -11,15 +11,13 @@ use rustc_hash::FxHashMap;
 use super::efforts::Efforts;
 use super::levels::Levels;
 use super::library::is_system;
-use super::units::{duration, thousands};
+
 use super::{Dataset, Filter, Query, StackMode, View};
 use crate::model::{
     Activity, Count, Effort, Entry, Frame, FrameId, InPart, LockKind, Sample, Stack, StackId, State, Thread,
     ThreadId, Wait, clip,
 };
 use crate::store::Stored;
-
-const MARKS_SHOWN: usize = 8;
 
 pub struct Source<'a> {
     dataset: &'a Dataset,
@@ -34,6 +32,7 @@ pub struct Source<'a> {
     places: FxHashMap<ThreadId, (usize, bool)>,
     running: OnceLock<Levels>,
     kept_stacks: Vec<bool>,
+    no_inline: bool,
     window: Range<i64>,
 }
 
@@ -101,6 +100,7 @@ impl<'a> Source<'a> {
             places,
             running,
             kept_stacks,
+            no_inline: query.no_inline,
             window,
         }
     }
@@ -176,6 +176,12 @@ impl<'a> Source<'a> {
     /// Leaf first.
     pub fn frames_of(&self, id: StackId) -> impl DoubleEndedIterator<Item = &Frame> + Clone {
         self.stack(id).frame_ids.iter().map(|&id| self.frame(id))
+    }
+
+    /// The same, with those that the stack mode hides.
+    pub fn whole_frames_of(&self, id: StackId) -> impl Iterator<Item = &Frame> {
+        let frames = self.dataset.stacks[id.index()].frame_ids.iter().map(|&id| self.frame(id));
+        frames.filter(|frame| !(self.no_inline && frame.inlined))
     }
 
     /// The thread, if it and the stack pass the filter.
@@ -338,43 +344,6 @@ impl<'a> Source<'a> {
                 }
             }
         })
-    }
-
-    /// The gaps that the result itself admits to.
-    pub fn caveats(&self) -> Vec<String> {
-        let (run, name) = (&self.stored.run, self.stored.directory.display());
-        let faults = self.stored.faults().into_iter();
-        let mut notes = Vec::from_iter(faults.map(|fault| format!("The figures are incomplete: {fault}.")));
-        if !run.complete {
-            notes.push(format!("{name} is incomplete: its recording was killed, or is still running."));
-        }
-        let lost = run.lost.iter().filter(|(_, count)| **count > 0);
-        let lost: Vec<String> = lost.map(|(kind, &count)| format!("{kind} {}", thousands(count))).collect();
-        if !lost.is_empty() {
-            notes.push(format!("Lost from {name}: {}.", lost.join(", ")));
-        }
-        notes.extend(
-            run.unavailable.iter().map(|(what, why)| format!("Unavailable in {name}: {what}: {why}.")),
-        );
-        if let paused_ns @ 1.. = run.pauses.iter().map(|pause| pause.duration_ns).sum() {
-            notes.push(format!("{name} was paused for {}, which is left out.", duration(paused_ns)));
-        }
-        let marks =
-            run.marks.iter().take(MARKS_SHOWN).map(|mark| {
-                format!("{} at {}", mark.label, duration(mark.time_ns + self.stored.offset_ns()))
-            });
-        let more = (run.marks.len() > MARKS_SHOWN).then(|| "more in run.json".to_owned());
-        notes.extend(
-            (!run.marks.is_empty())
-                .then(|| format!("Marks in {name}: {}.", marks.chain(more).collect::<Vec<_>>().join(", "))),
-        );
-        notes.extend((run.grain_ns > 0).then(|| {
-            format!(
-                "{name} was thinned to fit --max-size: a sample or a wait stands for {} or more.",
-                duration(run.grain_ns)
-            )
-        }));
-        notes
     }
 }
 

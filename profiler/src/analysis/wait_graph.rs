@@ -10,7 +10,7 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::deadlocks::{self, Deadlock, label};
-use super::library::{Site, Spot};
+use super::site::{Site, Spot};
 use super::source::{Source, stretched};
 use super::tally::Tally;
 use super::units::duration;

@@ -6,7 +6,8 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::grouping::{Grouping, Key};
-use super::library::{Site, Spot, functions, is_scheduler, source_line};
+use super::library::{functions, is_scheduler, source_line};
+use super::site::{Site, Spot};
 use super::source::{Source, Weight};
 use super::{Category, Cell, Column, Fold, Page, Table, units};
 use crate::model::{Frame, StackId, State, Thread, Wait};

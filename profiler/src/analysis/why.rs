@@ -7,7 +7,8 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::deadlocks::{self, Deadlock, awaited, label};
-use super::library::{Site, Spot, is_scheduler};
+use super::library::is_scheduler;
+use super::site::{Site, Spot};
 use super::source::Source;
 use super::tally::Tally;
 use super::threads::StateTimes;

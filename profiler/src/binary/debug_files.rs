@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::headers::{Headers, hex};
 use crate::kernel::held::Held;
-use crate::kernel::identity::Identity;
+use crate::kernel::identity::User;
 use crate::kernel::patience;
 
 const SYSTEM_DIRECTORY: &str = "usr/lib/debug";
@@ -16,8 +16,10 @@ type FilesByKey<'a> = &'a dyn Fn(&str) -> Vec<PathBuf>;
 /// Where to look, beside this machine's own places.
 #[derive(Clone, Default)]
 pub struct Search<'a> {
-    /// The root of the process that has the program mapped, and one of its threads.
-    pub process: Option<(PathBuf, u32)>,
+    /// The root of the process that has the program mapped.
+    pub root: Option<PathBuf>,
+    /// No file is read that this user could not read.
+    pub user: User,
     pub directories: Vec<PathBuf>,
     /// A last resort: the files that have a build id or, for want of one, a name.
     pub catalogue: Option<FilesByKey<'a>>,
@@ -84,21 +86,18 @@ impl Search<'_> {
         };
         let given =
             self.directories.iter().flat_map(|directory| tails().map(move |tail| directory.join(tail)));
-        let inside = self
-            .process
-            .iter()
-            .flat_map(|(root, _)| usual.iter().map(move |name| (under(root, name), name.clone())));
+        let inside =
+            self.root.iter().flat_map(|root| usual.iter().map(move |name| (under(root, name), name.clone())));
         let places =
             inside.chain(given.chain(usual.iter().cloned()).map(|path| (path.clone(), path))).collect();
         let key = id
             .as_deref()
             .map(hex)
             .or_else(|| Some(linked.first()?.file_name()?.to_string_lossy().into_owned()));
-        let (tid, subject) =
-            (self.process.as_ref().map(|&(_, tid)| tid), usual.last().cloned().unwrap_or_default());
+        let (user, subject) = (self.user, usual.last().cloned().unwrap_or_default());
         let search = |places| {
             let id = id.clone();
-            patience::on_file(&subject, move || first_fit(places, id, crc, tid)).unwrap_or_default()
+            patience::on_file(&subject, move || first_fit(places, id, crc, user)).unwrap_or_default()
         };
         match (search(places), self.catalogue.zip(key)) {
             ((None, refused), Some((catalogue, key))) => {
@@ -112,12 +111,12 @@ impl Search<'_> {
     }
 }
 
-/// Each place is a path, and its name. `tid` is a thread whose user may read them.
+/// Each place is a path, and its name.
 fn first_fit(
     places: Vec<(PathBuf, PathBuf)>,
     id: Option<Box<[u8]>>,
     crc: Option<u32>,
-    tid: Option<u32>,
+    user: User,
 ) -> (Option<DebugFile>, Option<PathBuf>) {
     let look = |file: &File| {
         let is_of_use =
@@ -126,9 +125,9 @@ fn first_fit(
         let fits = if id.is_some() { headers.build_id == id } else { checksum(file) == crc };
         Some((headers, fits))
     };
-    let mut refused = None;
+    let (user, mut refused) = (user.identity(), None);
     for (path, name) in places {
-        match Held::open(&path, || Identity::of_process(tid? as i32).ok(), look) {
+        match Held::open(&path, user.as_ref(), look) {
             Some((file, (headers, true))) => return (Some(DebugFile { file, headers, name }), None),
             Some(_) => _ = refused.get_or_insert(name),
             None => {}

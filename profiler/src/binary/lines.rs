@@ -1,14 +1,14 @@
 //! Source lines and inlined functions, from DWARF or Go's table.
 
 use std::fs::File;
-use std::os::unix::fs::MetadataExt;
+
 use std::path::{Path, PathBuf};
 
 use addr2line::Loader;
 
 use super::Binary;
 use super::names::function_name;
-use crate::kernel::held::path_of;
+use crate::kernel::held::{is_same_file, path_of};
 
 /// A function, and the place in it where it runs or makes a call.
 pub struct SourceFrame {
@@ -50,9 +50,11 @@ impl Binary {
 
 /// A package of split debug data is found by the name of its program. Otherwise no name is trusted.
 fn beside_package(file: &File, path: &Path) -> PathBuf {
-    let identity = |metadata: std::fs::Metadata| (metadata.dev(), metadata.ino());
-    let is_there = || path.metadata().map(identity).ok() == file.metadata().map(identity).ok();
-    if path.with_added_extension("dwp").is_file() && is_there() { path.to_owned() } else { path_of(file) }
+    if path.with_added_extension("dwp").is_file() && is_same_file(path, file) {
+        path.to_owned()
+    } else {
+        path_of(file)
+    }
 }
 
 fn frames_at(dwarf: &Loader, address: u64) -> Option<Vec<SourceFrame>> {

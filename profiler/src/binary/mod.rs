@@ -39,7 +39,7 @@ use self::imports::Imports;
 pub use self::lines::SourceFrame;
 use self::symbols::Symbols;
 use crate::kernel::held::Held;
-use crate::kernel::identity::Identity;
+pub use crate::kernel::identity::User;
 use crate::kernel::patience;
 use crate::model::{Access, Ending, Frame, ModuleFile, Text};
 
@@ -89,11 +89,13 @@ impl Binary {
     pub fn open(
         path: &Path,
         places: Vec<PathBuf>,
-        reader: impl Fn() -> Option<Identity> + Send + 'static,
+        user: User,
         fits: impl Fn(&Held, &Headers) -> bool + Send + 'static,
     ) -> Result<Self, Access> {
         let open = move || {
-            let mut opened = places.iter().filter_map(|place| Held::open(place, &reader, Headers::read));
+            let user = user.identity();
+            let mut opened =
+                places.iter().filter_map(|place| Held::open(place, user.as_ref(), Headers::read));
             opened.find(|(file, headers)| fits(file, headers))
         };
         let (mut file, headers) = patience::on_file(path, open)?.ok_or(Access::Unreadable)?;
@@ -107,7 +109,7 @@ impl Binary {
 
     /// Adds its separate debug files.
     pub fn search(&mut self, search: &Search) {
-        let path = if search.process.is_some() { &self.path } else { &self.file.path };
+        let path = if search.root.is_some() { &self.path } else { &self.file.path };
         self.debug = search.run(path, &self.headers);
         if self.debug.own.is_none() && *path != self.path {
             self.debug = search.run(&self.path, &self.headers);
@@ -122,7 +124,7 @@ impl Binary {
             let fits = move |_: &Held, headers: &Headers| {
                 *headers.identity == *id && (headers.has_code() || !needs_code)
             };
-            Self::open(path, places, || None, fits).ok()
+            Self::open(path, places, User::default(), fits).ok()
         };
         let usual = open(sources::candidates(&frame.path, &search.directories).collect(), true);
         let catalogued = || {
@@ -257,14 +259,20 @@ impl Binary {
         self.function(address).is_none_or(|code| code.start == start).then(|| name.to_owned())
     }
 
+    fn is_loader(&self) -> bool {
+        self.path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"ld-linux"))
+    }
+
     /// A library's entry point means nothing, unless it is the dynamic loader. That has no unwind data or size for it.
     fn is_entry(&self, address: u64) -> bool {
-        let is_loader =
-            || self.path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"ld-linux"));
         address.wrapping_sub(self.headers.entry) < ENTRY_BYTES
-            && self.function(address).map_or_else(is_loader, |code| {
-                code.start == self.headers.entry && self.rule(address) == Some(Rule::Last(Ending::FirstFrame))
-            })
+            && self.function(address).map_or_else(
+                || self.is_loader(),
+                |code| {
+                    code.start == self.headers.entry
+                        && self.rule(address) == Some(Rule::Last(Ending::FirstFrame))
+                },
+            )
     }
 
     /// The function around an address, by unwind data. This holds in stripped files too.

@@ -9,6 +9,8 @@ use std::ops::{ControlFlow, Range};
 use blazesym::SymType;
 use blazesym::inspect::Inspector;
 use blazesym::inspect::source::{Elf, Source};
+use object::read::elf::ElfFile64;
+use object::{LittleEndian as LE, Object, ObjectSymbol, ReadCache, SymbolKind, elf};
 use rustc_hash::FxBuildHasher;
 
 use crate::kernel::held::path_of;
@@ -30,18 +32,38 @@ impl Symbols {
     pub fn load(file: &File) -> Self {
         let (mut names, mut extents, mut sizeless) = (String::new(), Vec::new(), Vec::new());
         let source = Source::Elf(Elf { debug_syms: false, ..Elf::new(path_of(file)) });
-        let listed = Inspector::new().for_each(&source, |symbol| {
+        let mut add = |name: &str, address: u64, size: u64, is_function: bool| {
             let start = names.len();
-            names.push_str(symbol.name.split('@').next().unwrap_or_default());
-            match symbol.size {
-                Some(size @ 1..) => {
-                    extents.push((symbol.addr..symbol.addr.saturating_add(size as u64), start..names.len()))
-                }
-                _ if symbol.sym_type == SymType::Function => sizeless.push((symbol.addr, start..names.len())),
-                _ => {}
+            names.push_str(name.split('@').next().unwrap_or_default());
+            match size {
+                1.. => extents.push((address..address.saturating_add(size), start..names.len())),
+                0 if is_function => sizeless.push((address, start..names.len())),
+                0 => {}
             }
+        };
+        let listed = Inspector::new().for_each(&source, |symbol| {
+            add(
+                &symbol.name,
+                symbol.addr,
+                symbol.size.unwrap_or(0) as u64,
+                symbol.sym_type == SymType::Function,
+            );
             ControlFlow::Continue(())
         });
+        // blazesym drops an export that follows a sizeless symbol, as if that covered it. MiniDebugInfo has no other copy.
+        let data = &ReadCache::new(file);
+        let elf = ElfFile64::<LE, _>::parse(data)
+            .ok()
+            .filter(|elf| elf.section_by_name(".gnu_debugdata").is_some());
+        for export in elf.iter().flat_map(|elf| elf.dynamic_symbols()).filter(|export| export.is_definition())
+        {
+            add(
+                export.name().unwrap_or_default(),
+                export.address(),
+                export.size(),
+                export.kind() == SymbolKind::Text,
+            );
+        }
         if let Err(error) = listed {
             log::debug!("no symbols: {error:#}");
         }
@@ -104,6 +126,18 @@ impl Symbols {
         starts.dedup();
         starts
     }
+}
+
+/// The addresses of the symbols that only choose a function for this CPU, as `memcpy` does.
+pub fn choosers(file: &File) -> Option<Vec<u64>> {
+    let data = &ReadCache::new(file);
+    let file = ElfFile64::<LE, _>::parse(data).ok()?;
+    let all = file.symbols().chain(file.dynamic_symbols());
+    Some(
+        all.filter(|symbol| symbol.elf_symbol().st_type() == elf::STT_GNU_IFUNC)
+            .map(|symbol| symbol.address())
+            .collect(),
+    )
 }
 
 /// Of several names for one address, the lowest is the one that programs call: `read`, not `__libc_read`.

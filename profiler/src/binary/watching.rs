@@ -1,5 +1,6 @@
 //! Where in a file the uprobes go: its allocator, its locks, and the regions that a user has named.
 
+use std::cell::LazyCell;
 use std::ffi::CStr;
 
 use object::LittleEndian as LE;
@@ -14,6 +15,7 @@ use super::cfi::{Recipe, Rule};
 use super::code::{Destination, Flow};
 use super::inference::Code;
 use super::names::function_name;
+use super::symbols::choosers;
 use crate::kernel::uprobes::Point;
 use crate::model::Extras;
 
@@ -166,7 +168,10 @@ impl Plan<'_> {
         let is_libc = !symbols.addresses("__libc_start_main").is_empty()
             && headers.entry != 0
             && self.binary.path.to_string_lossy().contains("/libc");
-        for (symbol, start) in symbols.all().filter(|(symbol, _)| is_wanted(symbol)) {
+        let choosers = LazyCell::new(|| self.binary.file.with(choosers).unwrap_or_default());
+        for (symbol, start) in
+            symbols.all().filter(|(symbol, start)| is_wanted(symbol) && !choosers.contains(start))
+        {
             let Some(place) = self.enter(number | REGION, 0, start) else { continue };
             if is_c(symbol) && (is_libc || !headers.has_handlers) {
                 self.add(number | REGION_END | RETURNED, place);
@@ -211,9 +216,8 @@ impl Binary {
     pub fn points(&self, extras: &Extras) -> Vec<Point> {
         let mut plan = Plan { binary: self, points: Vec::new() };
         // The loader has an allocator of its own, for before there is a libc.
-        let is_loader =
-            self.path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"ld-linux"));
-        for prefix in ALLOCATOR_PREFIXES.into_iter().filter(|_| !is_loader) {
+
+        for prefix in ALLOCATOR_PREFIXES.into_iter().filter(|_| !self.is_loader()) {
             // New memory has no old locks.
             plan.add_library(prefix, if extras.heap || extras.lock_order { &ALLOCATING } else { &[] });
             plan.add_library(prefix, if extras.heap { &FREEING } else { &[] });

@@ -38,9 +38,9 @@ pub fn check_places<'a>(places: impl IntoIterator<Item = &'a PathBuf>) -> Result
 pub fn amend(result: &Path, directories: &[PathBuf], catalogue: &Catalogue) -> Result<Vec<Resolved>> {
     let amendment = Amendment::begin(result)?;
     let search = Search {
-        process: None,
         directories: directories.to_vec(),
         catalogue: Some(&|key| catalogue.find(key)),
+        ..Search::default()
     };
     let (frames, instructions) =
         (Dataset::load(amendment.stored.clone())?.into_frames(), amendment.stored.load(&[])?);

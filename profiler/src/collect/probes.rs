@@ -125,7 +125,7 @@ impl Probes {
             logger: None,
             wait_hook: Ok(String::new()),
             user_stacks,
-            kernel_locks: Ok(()),
+            kernel_locks: hazards::kernel_locks(&btf),
             block_io: Ok(()),
             page_faults: Ok(()),
             times_sleep: !meters::has_idle_driver(),
@@ -144,7 +144,7 @@ impl Probes {
     /// Verifying is slow, so each program has a thread.
     fn attach(&mut self, btf: &Btf, types: &aya::Btf, config: &Config) -> Result<()> {
         let wait_hook = if btf.has_tracepoint("sched_exit_tp") { "sched_exit_tp" } else { SWITCH_FUNCTION };
-        let has_kernel_locks = btf.has_tracepoint("contention_begin");
+        let has_kernel_locks = self.kernel_locks.is_ok();
         let times_sleep = self.times_sleep;
         let is_wanted = |name: &str| match name {
             "sched_exit_tp" | SWITCH_FUNCTION => name == wait_hook,
@@ -167,10 +167,6 @@ impl Probes {
                 })
                 .collect()
         });
-        if !has_kernel_locks {
-            self.kernel_locks =
-                Err(anyhow!("this kernel has no contention_begin tracepoint. Linux has from 5.19"));
-        }
         for (name, outcome) in outcomes {
             match name {
                 "sched_exit_tp" => self.wait_hook = outcome,

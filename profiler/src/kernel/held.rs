@@ -19,7 +19,7 @@ use rustc_hash::FxHashMap;
 
 use super::identity::Identity;
 use super::patience::{self, Failure};
-use super::shrinkage;
+use super::{proc, shrinkage};
 use crate::model::Access;
 
 /// File systems that answer by themselves, and so can be read with no deadline.
@@ -59,6 +59,11 @@ pub fn open_regular(located: &File) -> io::Result<File> {
     }
 }
 
+pub fn is_same_file(path: &Path, file: &File) -> bool {
+    let identity = |metadata: Metadata| (metadata.dev(), metadata.ino());
+    path.metadata().map(identity).ok() == file.metadata().map(identity).ok()
+}
+
 /// The size and the time of the last write.
 fn stamp(metadata: &Metadata) -> (u64, i64, i64) {
     (metadata.len(), metadata.mtime(), metadata.mtime_nsec())
@@ -86,11 +91,29 @@ impl Drop for Grip {
     }
 }
 
+/// Whose rights a file is read with, and so are the files that it names.
+enum Rights {
+    Own,
+    Visiting(Identity),
+    /// FUSE lets in only those who are its user through and through.
+    Assumed(Identity),
+}
+
+impl Rights {
+    /// The thread may lose its own identity.
+    fn apply<T>(&self, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        match self {
+            Self::Own => work(),
+            Self::Visiting(user) => user.visit(work)?,
+            Self::Assumed(user) => user.assume_in_thread().map_err(io::Error::other).and_then(|()| work()),
+        }
+    }
+}
+
 /// What a thread needs to read the file.
 pub struct Key {
     grip: Grip,
-    /// Who may read it, if root may not.
-    reader: Option<Identity>,
+    rights: Rights,
     stamp: (u64, i64, i64),
 }
 
@@ -105,22 +128,17 @@ impl Key {
         }
     }
 
-    /// The thread may lose its own identity.
-    fn with<T>(&self, work: impl FnOnce(&File) -> Option<T>) -> Result<Option<T>, Access> {
-        let assume =
-            || self.reader.as_ref().map_or(Ok(()), Identity::assume_in_thread).map_err(io::Error::other);
-        let reopened;
-        let file = match &self.grip {
-            Grip::Descriptor(file) => assume().map(|()| file).map_err(|_| Access::Unreadable)?,
+    fn with<T>(&self, rights: &Rights, work: impl FnOnce(&File) -> Option<T>) -> Result<Option<T>, Access> {
+        let work = |file: &File| io::Result::Ok((work(file), stamp(&file.metadata()?)));
+        let outcome = match &self.grip {
+            Grip::Descriptor(file) => rights.apply(|| work(file)),
             Grip::Mapping(_) => {
-                reopened = self.locate().and_then(|located| assume().and_then(|()| open_regular(&located)));
-                reopened.as_ref().map_err(|_| Access::Unreadable)?
+                self.locate().and_then(|located| rights.apply(|| work(&open_regular(&located)?)))
             }
         };
-        let answer = work(file);
+        let (answer, stamp) = outcome.map_err(|_| Access::Unreadable)?;
         // What is read from a file that has been written to belongs to another program.
-        let is_unchanged = stamp(&file.metadata().map_err(|_| Access::Unreadable)?) == self.stamp;
-        if is_unchanged { Ok(answer) } else { Err(Access::Changed) }
+        if stamp == self.stamp { Ok(answer) } else { Err(Access::Changed) }
     }
 }
 
@@ -136,38 +154,41 @@ pub struct Held {
 }
 
 impl Held {
-    /// Opens a regular file and looks into it, if need be as whoever `reader` gives. This can hang: call it
+    /// Opens a regular file and looks into it, with no more rights than `user` has. This can hang: call it
     /// under [`patience::on_file`].
     pub fn open<T: Send>(
         path: &Path,
-        reader: impl FnOnce() -> Option<Identity>,
+        user: Option<&Identity>,
         look: impl Fn(&File) -> Option<T> + Sync,
     ) -> Option<(Self, T)> {
         shrinkage::tolerate();
-        let hold = |file: File, reader: Option<Identity>| {
-            let (metadata, kind) =
-                (file.metadata().ok()?, statfs::fstatfs(&file).map(|about| about.filesystem_type()));
-            let (is_local, seen) =
-                (reader.is_none() && kind.is_ok_and(|kind| LOCAL.contains(&kind)), look(&file)?);
-            let key = Some(Arc::new(Key { grip: Grip::new(file).ok()?, reader, stamp: stamp(&metadata) }));
+        // Only root may follow a link in `map_files`.
+        let mapped = proc::is_mapping_link(path).then(|| locate(path)).transpose().ok()?;
+        let hold = |rights: Rights| {
+            let (grip, metadata, is_local, seen) = rights.apply(|| {
+                let file = mapped.as_ref().map_or_else(|| open_regular(&locate(path)?), open_regular)?;
+                let is_local =
+                    statfs::fstatfs(&file).is_ok_and(|about| LOCAL.contains(&about.filesystem_type()));
+                let (metadata, seen) = (file.metadata()?, look(&file).ok_or(ErrorKind::InvalidData)?);
+                Ok((Grip::new(file)?, metadata, is_local, seen))
+            })?;
+            let is_local = is_local && !matches!(rights, Rights::Assumed(_));
+            let key = Some(Arc::new(Key { grip, rights, stamp: stamp(&metadata) }));
             let (access, blocks) = Default::default();
-            Some((Self { path: path.to_owned(), metadata, key, is_local, access, blocks }, seen))
+            io::Result::Ok((Self { path: path.to_owned(), metadata, key, is_local, access, blocks }, seen))
         };
-        let located = locate(path);
-        match located.as_ref().map_err(|error| error.kind().into()).and_then(open_regular) {
-            Ok(file) => hold(file, None),
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                let reader = reader()?;
-                // Only root may follow a link in `map_files`, and only the user may enter a private directory.
-                let as_reader = || {
-                    reader.assume_in_thread().ok()?;
-                    hold(open_regular(&located.or_else(|_| locate(path)).ok()?).ok()?, Some(reader.clone()))
-                };
-                thread::scope(|threads| {
-                    thread::Builder::new().spawn_scoped(threads, as_reader).ok()?.join().ok()?
-                })
-            }
-            Err(_) => None,
+        let Some(user) = user else { return hold(Rights::Own).ok() };
+        match hold(Rights::Visiting(user.clone())) {
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => match path.metadata() {
+                // A program of root's that the user may run but not read.
+                Ok(metadata) => (mapped.is_some() && metadata.uid() == 0).then(|| hold(Rights::Own).ok())?,
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => thread::scope(|threads| {
+                    let assumed = || hold(Rights::Assumed(user.clone())).ok();
+                    thread::Builder::new().spawn_scoped(threads, assumed).ok()?.join().ok()?
+                }),
+                Err(_) => None,
+            },
+            outcome => outcome.ok(),
         }
     }
 
@@ -191,7 +212,7 @@ impl Held {
     ) -> Option<T> {
         let key = self.key()?;
         self.note(
-            patience::on_file(&self.path, move || key.with(work))
+            patience::on_file(&self.path, move || key.with(&key.rights, work))
                 .unwrap_or_else(|failure| Err(failure.into())),
         )
     }
@@ -200,7 +221,7 @@ impl Held {
         &self,
         work: impl FnOnce(&File) -> Option<T> + Send + 'static,
     ) -> Option<T> {
-        if self.is_local { self.note(self.key()?.with(work)) } else { self.with(work) }
+        if self.is_local { self.note(self.key()?.with(&Rights::Own, work)) } else { self.with(work) }
     }
 
     pub fn is_unchanged(&self) -> bool {

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::{IoSliceMut, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail};
@@ -50,6 +50,12 @@ impl Mapping {
     pub fn link(&self, tid: u32) -> PathBuf {
         format!("/proc/{tid}/map_files/{:x}-{:x}", self.start, self.end).into()
     }
+}
+
+/// Whether it is what [`Mapping::link`] gives.
+pub fn is_mapping_link(path: &Path) -> bool {
+    let names = Vec::from_iter(path.iter());
+    matches!(names[..], [_, proc, _, links, _] if proc == "proc" && links == "map_files")
 }
 
 /// The directory that a process's paths start from.

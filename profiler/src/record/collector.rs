@@ -157,7 +157,7 @@ async fn record(plan: Plan, launchers: &mut Launchers) -> Result<()> {
     if let Some(mut watch) = watch.as_ref().map(Watch::lock) {
         for region in watch.missing_regions() {
             log::warn!(
-                "--region {region}: no program or library of the target has that. It may be inlined, or stripped"
+                "--region {region}: no program or library of the target has that. It may be inlined, stripped, or only the name of several, as memcpy is"
             );
         }
         watch.end();

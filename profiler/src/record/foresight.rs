@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::binary::{Binary, Search};
+use crate::binary::{Binary, Search, User};
 use crate::collect::Watch;
 use crate::kernel::identity::Identity;
 
@@ -24,7 +24,7 @@ pub fn files(command: &[OsString], directory: Option<&Path>) -> Vec<OsString> {
         Vec::from_iter(folders.map(|folder: PathBuf| folder.join(word)))
     };
     let is_program = |file: &PathBuf| {
-        file.is_file() && Binary::open(file, vec![file.clone()], || None, |_, _| true).is_ok()
+        file.is_file() && Binary::open(file, vec![file.clone()], User::default(), |_, _| true).is_ok()
     };
     let mut files = Vec::from_iter(
         pieces
@@ -50,14 +50,11 @@ pub fn files(command: &[OsString], directory: Option<&Path>) -> Vec<OsString> {
 pub fn watch(watch: &Watch, pid: u32, files: &[OsString]) {
     let mut watch = watch.lock();
     watch.add_command(pid);
+    let Ok(Identity { uid, .. }) = Identity::of_process(pid as i32) else { return };
+    let user = User { uid, tid: pid };
     for path in files.iter().map(Path::new) {
-        if let Ok(mut binary) = Binary::open(
-            path,
-            vec![path.to_owned()],
-            move || Identity::of_process(pid as i32).ok(),
-            |_, _| true,
-        ) {
-            binary.search(&Search::default());
+        if let Ok(mut binary) = Binary::open(path, vec![path.to_owned()], user, |_, _| true) {
+            binary.search(&Search { user, ..Search::default() });
             watch.add_file(&binary.file, |extras| binary.points(extras), std::iter::empty());
         }
     }

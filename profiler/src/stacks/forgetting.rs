@@ -58,9 +58,13 @@ impl Ages {
             .chain(part.samples.settled.iter().map(|row| row.lock_id))
             .chain(part.releases.settled.iter().map(|row| row.lock_id))
             .chain(part.contentions.settled.iter().map(|row| row.lock_id));
-        part.each_stack(|stack| _ = self.stacks.entry(stack).and_modify(|(used_ns, _)| *used_ns = now_ns));
+        let mut keep = |stack, until_ns: i64| {
+            self.stacks.entry(stack).and_modify(|(used_ns, _)| *used_ns = until_ns.max(*used_ns));
+        };
+        part.each_stack(|stack| keep(stack, now_ns));
+        part.orders.settled.iter().for_each(|order| keep(order.stack_id, i64::MAX));
         for (stack, lock) in locks.map(|lock| (StackId::NONE, lock)).chain(held) {
-            self.stacks.entry(stack).and_modify(|(used_ns, _)| *used_ns = now_ns);
+            keep(stack, now_ns);
             self.locks.entry(lock).and_modify(|used_ns| *used_ns = now_ns);
         }
     }

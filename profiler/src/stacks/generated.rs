@@ -4,7 +4,7 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,9 +31,7 @@ struct Place {
 impl Place {
     fn of(pid: u32) -> Option<Self> {
         let (origin, directory) = (proc::origin(pid)?, held::locate(&proc::root(pid).join("tmp")).ok()?);
-        let identity = |metadata: std::fs::Metadata| (metadata.dev(), metadata.ino());
-        let is_ours =
-            Path::new("/tmp").metadata().map(identity).ok() == directory.metadata().map(identity).ok();
+        let is_ours = held::is_same_file("/tmp".as_ref(), &directory);
         Some(Self { origin, directory: (!is_ours).then_some(directory) })
     }
 
@@ -44,7 +42,10 @@ impl Place {
         let located =
             File::options().read(true).custom_flags(libc::O_PATH | libc::O_NOFOLLOW).open(path).ok()?;
         let metadata = located.metadata().ok()?;
-        let is_own = [0, self.origin.uid].contains(&metadata.uid()) && metadata.nlink() == 1;
+        // A process that began as root may have left its map to be read by all.
+        let is_legible = metadata.uid() == self.origin.uid
+            || (metadata.uid() == 0 && metadata.mode() & libc::S_IROTH != 0);
+        let is_own = is_legible && metadata.nlink() == 1;
         (is_own && metadata.modified().ok()? + CLOCK_SLACK >= self.origin.started)
             .then(|| held::open_regular(&located).ok())?
     }

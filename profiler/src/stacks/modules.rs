@@ -4,13 +4,12 @@ use std::cell::Cell;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::sync::{Arc, Mutex};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::binary::{Binary, Headers, Search, hex, sources};
+use crate::binary::{Binary, Headers, Search, User, hex, sources};
 use crate::kernel::held::{Held, path_of};
-use crate::kernel::identity::Identity;
+
 use crate::kernel::proc::{self, FileId, Mapping};
 use crate::model::{Access, ModuleFile, Text};
 
@@ -51,13 +50,11 @@ pub struct Modules {
     /// Those that were opened since they were last taken.
     pub new: Vec<Rc<Module>>,
     by_identity: FxHashMap<(PathBuf, FileId), Rc<Module>>,
-    /// The last user who had to be asked for a file. A brief process has often gone before it can be.
-    last_reader: Arc<Mutex<Option<Identity>>>,
 }
 
 impl Modules {
-    /// `tid` is a thread of the process that had the mapping at `unix_ns`.
-    pub fn open(&mut self, mapping: &Mapping, tid: u32, unix_ns: i64) -> Rc<Module> {
+    /// `user` is that of the process that had the mapping at `unix_ns`.
+    pub fn open(&mut self, mapping: &Mapping, user: User, unix_ns: i64) -> Rc<Module> {
         let identity = (mapping.path.clone(), mapping.file.clone());
         let known = self.by_identity.get(&identity).inspect(|module| module.is_fresh.set(true));
         if let Some(module) =
@@ -65,7 +62,7 @@ impl Modules {
         {
             return module.clone();
         }
-        let binary = self.open_binary(mapping, tid, unix_ns);
+        let binary = self.open_binary(mapping, user, unix_ns);
         if let Some(module) = known.filter(|module| module.binary.is_none() && binary.is_err()) {
             return module.clone();
         }
@@ -92,13 +89,14 @@ impl Modules {
         self.by_identity.entry(identity).insert_entry(self.new[self.new.len() - 1].clone()).get().clone()
     }
 
-    fn open_binary(&self, mapping: &Mapping, tid: u32, unix_ns: i64) -> Result<Binary, Access> {
+    fn open_binary(&self, mapping: &Mapping, user: User, unix_ns: i64) -> Result<Binary, Access> {
         // A 32-bit process has another vDSO, low in memory.
         if mapping.path.as_os_str() == proc::VDSO && mapping.start > u32::MAX.into() {
             let copy = proc::vdso().ok_or(Access::Unreadable)?;
-            return Binary::open(&mapping.path, vec![path_of(&copy)], || None, |_, _| true);
+            return Binary::open(&mapping.path, vec![path_of(&copy)], User::default(), |_, _| true);
         }
-        let (path, root, link) = (PathBuf::from(mapping.path_text()), proc::root(tid), mapping.link(tid));
+        let (path, root, link) =
+            (PathBuf::from(mapping.path_text()), proc::root(user.tid), mapping.link(user.tid));
         let (Ok(relative), FileId::Build(_) | FileId::Inode { inode: 1.., .. }) =
             (mapping.path.strip_prefix("/"), &mapping.file)
         else {
@@ -114,14 +112,8 @@ impl Modules {
                 file.metadata.ino() == *inode && (file.path == link || changed_ns <= unix_ns)
             }
         };
-        let last_reader = self.last_reader.clone();
-        let reader = move || {
-            let (own, mut last) = (Identity::of_process(tid as i32).ok(), last_reader.lock().ok()?);
-            *last = own.or(last.take());
-            last.clone()
-        };
-        let mut binary = Binary::open(&path, places, reader, fits)?;
-        binary.search(&Search { process: Some((root, tid)), ..Search::default() });
+        let mut binary = Binary::open(&path, places, user, fits)?;
+        binary.search(&Search { root: Some(root), user, ..Search::default() });
         Ok(binary)
     }
 

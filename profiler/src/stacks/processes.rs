@@ -11,6 +11,7 @@ use super::modules::{Module, Modules};
 use super::space::AddressSpace;
 use super::text;
 use crate::kernel::clock;
+use crate::kernel::identity::User;
 use crate::kernel::patience::within_reason;
 use crate::kernel::proc::{self, Mapping};
 use crate::model::{ProcessId, Residence, Text, Thread};
@@ -23,6 +24,9 @@ struct Process {
     id: ProcessId,
     name: Text,
     rank: Option<i32>,
+    uid: u32,
+    /// What an exec has mapped. Whose it is to read is known only once the exec is done.
+    unclaimed: Option<Vec<(Mapping, u64)>>,
     space: AddressSpace,
     /// When its mappings were last read from `/proc`.
     read_ns: u64,
@@ -40,7 +44,10 @@ impl Process {
 
     /// `ids` are the process's and one of its threads'.
     fn map(&mut self, (pid, tid): (u32, u32), mapping: &Mapping, time_ns: u64, modules: &mut Modules) {
-        let module = modules.open(mapping, tid, clock::unix_ns(time_ns));
+        if let Some(unclaimed) = &mut self.unclaimed {
+            return unclaimed.push((mapping.clone(), time_ns));
+        }
+        let module = modules.open(mapping, User { uid: self.uid, tid }, clock::unix_ns(time_ns));
         if module.is_generated() {
             self.space.generated.get_or_insert_with(|| Generated::new(pid, None)).locate();
         }
@@ -58,7 +65,7 @@ pub struct Processes {
 impl Processes {
     /// Follows a command's mappings, which it makes before the probes see it as a target.
     pub fn expect(&mut self, pid: u32) {
-        self.by_pid.insert(pid, Process::default());
+        self.by_pid.insert(pid, Process { unclaimed: Some(Vec::new()), ..Process::default() });
     }
 
     /// Adds a thread to its process, and returns the columns that come from there.
@@ -81,7 +88,8 @@ impl Processes {
             let leader = (report.tid != report.pid).then(|| proc::name(report.pid)).flatten();
             (process.id, process.name) =
                 (ProcessId(self.count), leader.map_or_else(|| text(&report.name), Text::from));
-            (self.count, process.residence) = (self.count + 1, Residence::default());
+            (self.count, process.residence, process.uid) =
+                (self.count + 1, Residence::default(), report.uid as u32);
             if kind != kind::BORN || report.parent_pid == 0 {
                 let tid = report.tid;
                 // A program that has only just begun has nothing to be stuck on.
@@ -92,6 +100,9 @@ impl Processes {
                 };
                 process.rank = rank.or(process.rank);
             }
+        }
+        for (mapping, time_ns) in process.unclaimed.take().into_iter().flatten() {
+            process.map((report.pid, report.tid), &mapping, time_ns, &mut self.modules);
         }
         if process.space.is_empty() {
             read_mappings(&mut process, report.pid, report.tid, &mut self.modules);
@@ -141,7 +152,8 @@ impl Processes {
 
     pub fn exec(&mut self, pid: u32) {
         if let Some(process) = self.by_pid.get_mut(&pid) {
-            (process.space, process.read_ns) = (AddressSpace::default(), 0);
+            (process.space, process.read_ns, process.unclaimed) =
+                (AddressSpace::default(), 0, Some(Vec::new()));
         }
     }
 

@@ -80,7 +80,7 @@ mod tests {
             let mapping =
                 Mapping { start, end, offset, path, file: FileId::Inode { device: (0, 0), inode: 0 } };
             let (parent, parent_expected) = (space.clone(), expected);
-            space.map(&mapping, modules.open(&mapping, 0, 0));
+            space.map(&mapping, modules.open(&mapping, Default::default(), 0));
             (start..end)
                 .for_each(|address| expected[address as usize] = Some((index, offset + address - start)));
             for (space, expected) in [(&space, expected), (&parent, parent_expected)] {

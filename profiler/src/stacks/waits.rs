@@ -98,6 +98,8 @@ pub struct Notes {
     pub wake: (u64, Wake),
     /// Until the record that it belongs to has come.
     pub caller: StackId,
+    /// Whether what it last unmapped was known to us.
+    pub unmapped_heap: bool,
     /// This one comes with its own time.
     pub overflow: (u64, StackId),
     pub file: (u64, Named),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use profiler_common::calls::role;
 use profiler_common::wire::{self, Change, Report, kind};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -79,6 +80,13 @@ impl Assembler {
         for (_, process) in processes.extract_if(|id, _| !living.contains(id)) {
             watch.forget_allocations(process.host_pid, process.heap.addresses());
         }
+        // An order with a lock that has gone cannot come again.
+        for Process { locks, orders, .. } in
+            processes.values_mut().filter(|process| !process.orders.is_empty())
+        {
+            let numbers = FxHashSet::from_iter(locks.values().map(|&(number, _)| number));
+            orders.retain(|(locks, _)| locks.iter().all(|lock| numbers.contains(lock)));
+        }
         let pids = FxHashSet::from_iter(self.threads.living().map(|thread| thread.pid as u32));
         watch.keep_processes(|pid| pids.contains(&pid));
         self.lost.insert(Loss::Unwatched, watch.failures);
@@ -101,6 +109,8 @@ impl Assembler {
         let (time_ns, rows) = (self.origin.since(header.time_ns), &mut self.part.allocations.settled);
         process.host_pid = thread.row.host_pid as u32;
         match header.kind {
+            // What is moved may be a file's.
+            kind::ALLOCATED if memory.tag == role::REMAP && !thread.notes.unmapped_heap => {}
             kind::ALLOCATED => {
                 let noted = Some(std::mem::take(&mut thread.notes.caller)).filter(|&id| id != StackId::NONE);
                 let row = Allocation {
@@ -115,7 +125,11 @@ impl Assembler {
                 process.heap.allocate(memory.address, row, rows);
             }
             kind::FREED => process.heap.free(memory.address, time_ns, rows),
-            kind::UNMAPPED => process.heap.unmap(memory.address, memory.bytes, time_ns, rows),
+            kind::UNMAPPED => {
+                let before = rows.len();
+                process.heap.unmap(memory.address, memory.bytes, time_ns, rows);
+                thread.notes.unmapped_heap = rows.len() > before;
+            }
             _ => process
                 .locks
                 .extract_if(memory.address..memory.address.saturating_add(memory.bytes), |_, _| true)

@@ -8,6 +8,8 @@ use crate::model::{Part, Run, Stack, put};
 
 /// A window whose rows would take more than this is shorter than was asked for.
 const MAX_BYTES: usize = 256 << 20;
+/// An order of locks is sent only once, so this many outlast their parts.
+const MAX_ORDERS: usize = 1 << 16;
 
 pub struct Window {
     length_ns: i64,
@@ -33,6 +35,11 @@ impl Window {
         }
         for lock in std::mem::take(&mut part.locks.settled) {
             put(&mut Arc::make_mut(&mut self.names).locks.settled, lock.lock_id.index(), lock);
+        }
+        if !part.orders.settled.is_empty() {
+            let orders = &mut Arc::make_mut(&mut self.names).orders.settled;
+            orders.append(&mut part.orders.settled);
+            orders.drain(..orders.len().saturating_sub(MAX_ORDERS));
         }
         let provisional = Arc::new(part.take_provisional());
         self.parts.push_back(Arc::new(part));

@@ -6,7 +6,8 @@ use ratatui::crossterm::event::KeyCode::{
 
 use self::Action::*;
 use super::app::App;
-use super::pages::{PAGES, Tab, Widget};
+use super::pages::PAGES;
+use super::panes::{Tab, Widget};
 use crate::analysis::View;
 
 #[derive(Clone, Copy, PartialEq)]

@@ -11,6 +11,7 @@ mod engine;
 mod flame;
 mod keys;
 mod pages;
+mod panes;
 mod sheet;
 mod terminal;
 mod timeline;

@@ -57,7 +57,7 @@ fn an_order_to_a_recording_that_was_killed_fails_at_once_and_leaves_nothing() {
     let script = "unshare --pid --kill-child --mount-proc $PROFILER record -o out -- sleep 1000 & until [ -e out/run.json ]; do sleep 0.1; done
         kill -9 $!; flock out true; ! $PROFILER control out mark; ls -A out";
     let finished = build_and(&scratch, "", script);
-    assert!(finished.stderr.contains("nothing is recording to out") && !finished.stdout.contains("order"));
+    assert!(finished.stderr.contains("nothing is recording to out") && !finished.stdout.contains(".order"));
 }
 
 #[test]

@@ -25,7 +25,7 @@ fn every_scheme_gives_names_and_lines_and_no_server_is_asked() {
         build shared; build twin; dwz -m common.dbg -M /nowhere shared twin; mv common.dbg $(place common.dbg); split shared $(place shared)
         build dwo -gsplit-dwarf
         build dwp -gsplit-dwarf -gdwarf-4; dwp -e dwp; rm dwp*.dwo
-        build mini; split mini mini.dbg; strip -g mini.dbg; xz mini.dbg; objcopy --add-section .gnu_debugdata=mini.dbg.xz mini
+        build mini -rdynamic; split mini mini.dbg; strip -g -N mini mini.dbg; xz mini.dbg; objcopy --add-section .gnu_debugdata=mini.dbg.xz mini
         build stale; link stale stale.dbg; build other; cp other stale.dbg
         build stale_crc -Wl,--build-id=none; link stale_crc stale_crc.dbg; cp other stale_crc.dbg
         export DEBUGINFOD_URLS=http://{}

@@ -7,7 +7,8 @@ use nix::sys::signal::{Signal, kill, killpg};
 use profiler::model::{Call, Loss};
 use profiler::store::Stored;
 
-use super::{python, result};
+use super::debug_files::BUILD;
+use super::{build_and, python, result};
 use crate::launch::collector_of;
 use crate::support::*;
 
@@ -107,6 +108,29 @@ fn another_user_can_neither_read_nor_steer_nor_plant_a_link() {
         }
     });
     assert!(recording.run.pauses.is_empty());
+}
+
+#[test]
+fn no_file_is_read_for_a_process_whose_user_could_not_read_it() {
+    let scratch = Scratch::new();
+    let script = format!(
+        "{BUILD}; mkdir -m 700 private; mkdir -m 755 public
+        for it in private public; do
+            build ${{it}}_link; link ${{it}}_link $it/$it.dbg; ln -s $it/$it.dbg .
+            (cd $it; build ${{it}}_dwo -gsplit-dwarf; mv ${{it}}_dwo ..)
+        done
+        build sealed; chmod 711 sealed
+        record -- sh -ec 'for it in *_link *_dwo sealed; do setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups ./$it; done'"
+    );
+    build_and(&scratch, "", &script);
+    let recording = result(&scratch);
+    // Only debug data knows of the inlined function.
+    let knows = |name: &str| {
+        recording.frames.iter().any(|frame| &*frame.module == name && &*frame.function == "stir")
+    };
+    let programs = ["public_link", "public_dwo", "sealed", "private_link", "private_dwo"];
+    assert_eq!(programs.map(knows), [true, true, true, false, false]);
+    recording.assert_stacks_are_whole();
 }
 
 #[test]

@@ -35,6 +35,8 @@ pub enum Benchmark {
     Compile,
     /// Slowdown, CPU time up to a report and peak memory, on six kinds of job
     Total,
+    /// The same on jobs of about two seconds
+    Brief,
     /// Time taken from a job that keeps every CPU busy for a minute
     Minute,
     /// Memory over twenty minutes of brief processes
@@ -111,7 +113,8 @@ pub fn run(sh: &Shell, chosen: &[Benchmark], rounds: usize) -> Result<()> {
             Benchmark::Switch => switch::pipe(&bench),
             Benchmark::Futex => switch::futex(&bench),
             Benchmark::Outside => switch::outside(&bench),
-            Benchmark::Total => total::run(&bench),
+            Benchmark::Total => total::run(&bench, 8),
+            Benchmark::Brief => total::run(&bench, 1),
             Benchmark::Minute => long::minute(&bench),
             Benchmark::Churn => long::churn(&bench),
             Benchmark::Replay => total::replay(&bench),

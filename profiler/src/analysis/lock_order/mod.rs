@@ -5,7 +5,8 @@ mod cycles;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::library::{Site, Spot, functions};
+use super::library::functions;
+use super::site::{Site, Spot};
 use super::source::Source;
 use super::units::count;
 use super::{Cell, Column, Fold, Page, Table};
@@ -15,16 +16,20 @@ use crate::model::{Order, Text};
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Step {
     pub spot: Spot,
+    /// These tell apart the users of a function that only wraps a lock.
+    callers: Vec<Text>,
     pub held: Text,
     pub wanted: Text,
     thread: (Text, i32),
     stack: Vec<Text>,
 }
 
+type Code = (Spot, Vec<Text>);
+
 #[derive(Default)]
 pub struct LockOrder {
     /// By the code that takes part: one cycle, and how many sets of locks have it.
-    cycles: FxHashMap<Vec<Spot>, (Vec<Step>, i64)>,
+    cycles: FxHashMap<Vec<Code>, (Vec<Step>, i64)>,
     pub was_asked: bool,
     orders: usize,
     is_cut_short: bool,
@@ -46,10 +51,12 @@ impl Fold for LockOrder {
         let (cycles, is_finished) = cycles::find(&orders);
         let step = |&(index, place): &cycles::Link| {
             let order = &orders[index];
+            let (spot, callers) = Site::of(source, order.stack_id)
+                .map(|site| (Spot::of(site.innermost), site.callers))
+                .unwrap_or_default();
             Step {
-                spot: Site::of(source, order.stack_id)
-                    .map(|site| Spot::of(site.innermost))
-                    .unwrap_or_default(),
+                spot,
+                callers,
                 held: order.names[place].clone(),
                 wanted: order.names[order.names.len() - 1].clone(),
                 thread: source
@@ -65,7 +72,7 @@ impl Fold for LockOrder {
                 .any(|&(index, _)| source.keeps(orders[index].thread_id, orders[index].stack_id).is_some())
         }) {
             let steps = Vec::from_iter(cycle.iter().map(step));
-            let mut code = Vec::from_iter(steps.iter().map(|step| step.spot.clone()));
+            let mut code = Vec::from_iter(steps.iter().map(|step| (step.spot.clone(), step.callers.clone())));
             code.sort();
             self.cycles.entry(code).or_insert((steps, 0)).1 += 1;
         }

@@ -8,7 +8,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::lengths::Lengths;
 use super::{Holder, Locks, Name};
-use crate::analysis::library::{Site, Spot, functions, kernel_locker};
+use crate::analysis::library::{functions, kernel_locker};
+use crate::analysis::site::{Site, Spot};
 use crate::analysis::source::{Source, Weight};
 use crate::analysis::tally::Tally;
 use crate::model::{Contention, Lock, LockId, LockKind, Release, StackId, Text, Thread, ThreadId, Waker};

@@ -9,7 +9,8 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use self::lengths::Lengths;
-use super::library::{Site, Spot, functions, is_scheduler};
+use super::library::{functions, is_scheduler};
+use super::site::{Site, Spot};
 use super::source::Source;
 use super::tally::Tally;
 use super::units::duration;

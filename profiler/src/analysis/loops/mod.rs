@@ -16,7 +16,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::character::Character;
 use super::code::{Address, Code, start_of};
-use super::library::{Spot, short_line, starts_with};
+use super::library::{short_line, starts_with};
+use super::site::Spot;
 use super::source::Source;
 use super::units::{duration, share};
 use super::{Cell, Column, Fold, Page, Table};

@@ -31,7 +31,7 @@ fn successors(code: &[(i64, Step)]) -> Vec<Vec<usize>> {
     let of = |(index, &(_, step)): (usize, &(i64, Step))| {
         let next = Some(index + 1).filter(|&next| next < code.len());
         match step {
-            Step::Next | Step::Call(_) => Vec::from_iter(next),
+            Step::Next | Step::Padding | Step::Call(_) => Vec::from_iter(next),
             Step::Jump(address) => Vec::from_iter(at(address)),
             Step::Branch(address) => next.into_iter().chain(at(address)).collect(),
             Step::Anywhere | Step::End => Vec::new(),
@@ -42,8 +42,12 @@ fn successors(code: &[(i64, Step)]) -> Vec<Vec<usize>> {
     let mut tables = (0..code.len()).filter(|&index| code[index].1 == Step::Anywhere);
     if let Some(first) = tables.next() {
         let mut is_reached = vec![false; code.len()];
-        all.iter().flatten().for_each(|&to| is_reached[to] = true);
-        all[first] = (1..code.len()).filter(|&index| !is_reached[index]).collect();
+        for (from, to) in all.iter().enumerate().flat_map(|(from, all)| all.iter().map(move |&to| (from, to)))
+        {
+            is_reached[to] |= is_reached[from] || code[from].1 != Step::Padding;
+        }
+        all[first] =
+            (1..code.len()).filter(|&index| !is_reached[index] && code[index].1 != Step::Padding).collect();
         tables.for_each(|other| all[other].push(first));
     }
     all
@@ -116,6 +120,13 @@ mod tests {
             }
             code.push((Step::Branch(jump as i64 + 1), depth + 1));
         }
+    }
+
+    #[test]
+    fn a_jump_through_a_register_makes_a_loop_only_by_way_of_code_that_nothing_else_reaches() {
+        let loops = |steps: &[Step]| find(&Vec::from_iter((0..).zip(steps.iter().copied()))).loops.len();
+        assert_eq!(loops(&[Step::Branch(3), Step::Anywhere, Step::Padding, Step::Next, Step::Jump(1)]), 0);
+        assert_eq!(loops(&[Step::Next, Step::Anywhere, Step::Padding, Step::Next, Step::Jump(1)]), 1);
     }
 
     #[test]

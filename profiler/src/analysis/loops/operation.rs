@@ -2,25 +2,31 @@
 
 use crate::analysis::library::starts_with;
 
-/// Parts of the names of functions that never return.
-const ENDS: [&str; 11] = [
-    "_Exit",
-    "_fatal",
-    "start_call_main",
-    "abort",
-    "exit",
-    "_fail",
-    "_Unwind_Resume",
-    "__cxa_throw",
-    "__throw_",
-    "panic",
-    "longjmp",
+/// Functions that never return: whole names, and the starts of others.
+const ENDS: &str = "abort exit _exit _Exit quick_exit pthread_exit longjmp _longjmp siglongjmp __longjmp_chk \
+    __assert_fail __stack_chk_fail __chk_fail __fortify_fail __libc_fatal __libc_start_call_main _Unwind_Resume \
+    __cxa_throw __cxa_rethrow std::terminate std::process::exit runtime.gopanic";
+const ENDING: [&str; 12] = [
+    "std::__throw_",
+    "std::__glibcxx_assert_fail",
+    "core::panicking::",
+    "std::panicking::",
+    "core::slice::index::slice_",
+    "core::str::slice_error",
+    "core::option::unwrap_failed",
+    "core::option::expect_failed",
+    "core::result::unwrap_failed",
+    "runtime.panic",
+    "runtime.goPanic",
+    "_gfortran_runtime_error",
 ];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Step<'a> {
     #[default]
     Next,
+    /// The same, but it may be there only to align what follows.
+    Padding,
     /// With the function's name, or none.
     Call(&'a str),
     Jump(i64),
@@ -89,7 +95,8 @@ pub fn target(text: &str) -> Option<i64> {
 
 pub fn call(text: &str) -> Step<'_> {
     let name = text.split_once('<').and_then(|(_, name)| name.strip_suffix('>')).unwrap_or_default();
-    if ENDS.iter().any(|end| name.contains(end)) && !name.contains("atexit") {
+    let bare = name.trim_end_matches("@plt").trim_start_matches("__GI_");
+    if ENDS.split(' ').any(|end| end == bare) || starts_with(bare, &ENDING) {
         Step::End
     } else {
         Step::Call(name)

@@ -7,26 +7,31 @@ use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::makers::Maker;
-use super::{NEEDS_HEAP, allocations, number};
+use super::{NEEDS_HEAP, allocations, ends, number};
 use crate::analysis::heat::Steps;
 use crate::analysis::source::Source;
 use crate::analysis::units::bytes;
 use crate::analysis::{Cell, Column, Fold, Page, Table};
-use crate::model::{ProcessId, StackId, Text};
+use crate::model::{ProcessId, StackId, Text, Thread};
 
-/// The time in which a process allocates has this many steps. What is left over from enough of them is growth.
+/// The time from a process's first allocation to its end has this many steps. What is left over from enough of them is growth.
 const STEPS: usize = 16;
 const GROWING_STEPS: usize = 5;
 
 #[derive(Default)]
 pub struct Leak {
     pub bytes: i64,
-    pub count: f64,
+    count: f64,
     /// By when they were allocated.
     steps: [i64; STEPS],
 }
 
 impl Leak {
+    /// What is left of a mapping counts as one.
+    pub fn blocks(&self) -> u64 {
+        self.count.round().max(1.0) as u64
+    }
+
     pub fn is_growth(&self) -> bool {
         self.steps.iter().filter(|&&bytes| bytes > 0).count() >= GROWING_STEPS
     }
@@ -48,18 +53,23 @@ impl Fold for Leaks {
         (self.has_heap, self.is_estimate) =
             (self.has_heap || extras.heap, self.is_estimate || !extras.every_allocation);
         // An exec frees everything.
-        let starts = FxHashSet::from_iter(source.threads.iter().map(|thread| (thread.pid, thread.start_ns)));
-        let replaced = FxHashSet::from_iter(
-            source
-                .threads
-                .iter()
-                .filter(|thread| !thread.alive && starts.contains(&(thread.pid, thread.end_ns)))
-                .map(|thread| thread.process_id),
-        );
-        let (first_ns, mut spans) = (source.span().start, FxHashMap::<ProcessId, Range<i64>>::default());
+        let mut firsts = FxHashMap::default();
+        for thread in source.threads.iter().filter(|thread| thread.tid == thread.pid) {
+            let newest = firsts.entry((thread.pid, thread.start_ns)).or_insert(thread.process_id);
+            *newest = thread.process_id.max(*newest);
+        }
+        let is_replaced = |thread: &&Thread| {
+            !thread.alive
+                && firsts.get(&(thread.pid, thread.end_ns)).is_some_and(|&next| next > thread.process_id)
+        };
+        let replaced =
+            FxHashSet::from_iter(source.threads.iter().filter(is_replaced).map(|thread| thread.process_id));
+        let (Range { start: first_ns, end: last_ns }, ends) = (source.span(), ends(source));
+        let mut spans = FxHashMap::<ProcessId, Range<i64>>::default();
         allocations(source, |row, process| {
             if row.allocated_ns >= first_ns && !replaced.contains(&process) {
-                let span = spans.entry(process).or_insert(row.allocated_ns..row.allocated_ns);
+                let end_ns = ends.get(&process).map_or(last_ns, |&end_ns| end_ns.min(last_ns));
+                let span = spans.entry(process).or_insert(row.allocated_ns..end_ns);
                 *span = span.start.min(row.allocated_ns)..span.end.max(row.allocated_ns + 1);
             }
         })?;
@@ -130,11 +140,8 @@ impl Leaks {
                 process,
                 if *is_mapped { "mapping" } else { "heap" },
             ];
-            let figures = [
-                Cell::Bytes(leak.bytes),
-                Cell::Share(leak.bytes, all),
-                Cell::Count(leak.count.round().max(1.0) as i64),
-            ];
+            let figures =
+                [Cell::Bytes(leak.bytes), Cell::Share(leak.bytes, all), Cell::Count(leak.blocks() as i64)];
             [&figures[..], &names.map(Cell::from), &[Cell::Stack(stack.clone())]].concat()
         };
         let columns = "bytes=Bytes percent=% allocations=Blocks kind=Kind function=Function source=Source callee=Through module process=Process memory stack";

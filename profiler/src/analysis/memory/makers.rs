@@ -1,6 +1,7 @@
 //! Whose an allocation is.
 
-use crate::analysis::library::{Spot, functions, is_system, starts_with};
+use crate::analysis::library::{is_system, names, starts_with};
+use crate::analysis::site::Spot;
 use crate::analysis::source::Source;
 use crate::model::{Ending, Frame, StackId, Text};
 
@@ -39,7 +40,7 @@ pub struct Maker {
 
 impl Maker {
     pub fn of(source: &Source, stack: StackId) -> Self {
-        let frames = Vec::from_iter(source.frames_of(stack));
+        let frames = Vec::from_iter(source.whole_frames_of(stack));
         let is_allocator = |frame: &Frame| {
             starts_with(&frame.module, &ALLOCATOR_MODULES)
                 || starts_with(frame.function.trim_start_matches('<'), &ALLOCATOR_FUNCTIONS)
@@ -58,7 +59,7 @@ impl Maker {
         Self {
             spot: frames.get(depth).map(|frame| Spot::of(frame)).unwrap_or_default(),
             callee: frames[..depth].last().map(|frame| frame.function.clone()).unwrap_or_default(),
-            stack: functions(source, stack, |_| false).split_off(depth),
+            stack: names(source.stack(stack), frames[depth..].iter().copied()),
             is_kept: inner.iter().any(keeps)
                 || (own.is_none() && source.stack(stack).ending == Ending::FirstFrame),
         }

@@ -11,7 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::makers::Maker;
 use self::resident::Resident;
-use super::library::Spot;
+use super::site::Spot;
 use super::source::Source;
 use super::tally::Tally;
 use super::units::{bytes, duration};
@@ -69,7 +69,8 @@ pub struct Memory {
     /// The most that was allocated in each step.
     levels: Vec<i64>,
     peak_bytes: i64,
-    peak_ns: i64,
+    /// One for each result. Those of several are added, though they came at different times.
+    peaks_ns: Vec<i64>,
     /// By place and callee.
     users: FxHashMap<(Spot, Text), Vec<Use>>,
 }
@@ -80,7 +81,7 @@ impl Memory {
         let (steps, mut ends) = (&self.resident.steps, Vec::from_iter(ends(source)));
         ends.sort_by_key(|&(_, end_ns)| Reverse(end_ns));
         let (mut held, mut level, mut peak, mut levels) =
-            (Tally::default(), 0, (0, steps.span.start), vec![0]);
+            (Tally::default(), 0, (0, steps.span.start), Vec::new());
         let mut pass = |time_ns: i64, change: Option<(ProcessId, i64)>| {
             // What a process has left goes with it.
             let next_edge = |levels: &Vec<i64>| {
@@ -92,7 +93,9 @@ impl Memory {
                 while let Some((process, _)) = ends.pop_if(|(_, end_ns)| *end_ns < until_ns) {
                     level -= held.get(&process);
                 }
-                let Some(_) = next_edge(&levels) else { break };
+                let Some(edge_ns) = next_edge(&levels) else { break };
+                // The range can begin above all that follows.
+                peak = if levels.is_empty() { (level, edge_ns - 1) } else { peak };
                 levels.push(level);
             }
             let Some((process, bytes)) = change else { return };
@@ -100,7 +103,7 @@ impl Memory {
             let higher = level + bytes.max(0);
             held.add(process, bytes);
             level += bytes;
-            if let Some(last) = levels.last_mut().filter(|_| time_ns >= steps.span.start) {
+            if let Some(last) = levels.last_mut() {
                 *last = higher.max(*last);
                 peak = if higher > peak.0 { (higher, time_ns - i64::from(bytes < 0)) } else { peak };
             }
@@ -133,8 +136,12 @@ impl Memory {
             [&[Cell::Bytes(used.peak_bytes), Cell::Share(used.peak_bytes, self.peak_bytes)][..], &names(key)]
                 .concat()
         };
-        let title =
-            format!("Who held the heap's peak of {}, at {}", bytes(self.peak_bytes), duration(self.peak_ns));
+        let title = match self.peaks_ns[..] {
+            [peak_ns] => {
+                format!("Who held the heap's peak of {}, at {}", bytes(self.peak_bytes), duration(peak_ns))
+            }
+            _ => format!("Who held the heaps' peaks, {} together", bytes(self.peak_bytes)),
+        };
         let peak = Table::new(
             &title,
             Column::parse(&format!("bytes=Held percent=% {places}")),
@@ -203,7 +210,8 @@ impl Fold for Memory {
         self.has_heap |= source.stored.run.settings.extras.heap;
         let ((peak_bytes, peak_ns), ends, first_ns) =
             (self.add_levels(source)?, ends(source), source.span().start);
-        (self.peak_bytes, self.peak_ns) = (self.peak_bytes + peak_bytes, peak_ns);
+        self.peak_bytes += peak_bytes;
+        self.peaks_ns.push(peak_ns.max(0));
         let mut stacks = FxHashMap::<StackId, Use>::default();
         allocations(source, |row, process| {
             let used = stacks.entry(row.stack_id).or_default();

@@ -68,11 +68,11 @@ impl Fold for Resident {
             source.threads.iter().filter_map(|thread| Some(source.thread(thread.thread_id)?.process_id)),
         );
         source.scan(&[], |rows: &[Residence]| {
-            for row in rows.iter().filter(|row| (span.start..=span.end).contains(&row.time_ns)) {
-                let process = source
-                    .any_thread(row.thread_id)
-                    .map(|thread| thread.process_id)
-                    .filter(|process| kept.contains(process));
+            for row in rows.iter().filter(|row| row.time_ns <= span.end) {
+                let process =
+                    source.any_thread(row.thread_id).map(|thread| thread.process_id).filter(|process| {
+                        kept.contains(process) && ends.get(process).is_none_or(|&end_ns| end_ns >= span.start)
+                    });
                 process.into_iter().for_each(|process| series.entry(process).or_default().push(row.clone()));
             }
         })?;
@@ -84,6 +84,9 @@ impl Fold for Resident {
             );
             rows.retain(|row| row.resident_bytes >= 0);
             rows.sort_by_key(|row| row.time_ns);
+            // The last reading before the range still holds as it begins.
+            rows.drain(..rows.partition_point(|row| row.time_ns <= span.start).saturating_sub(1));
+            rows.iter_mut().take(1).for_each(|row| row.time_ns = row.time_ns.max(span.start));
             let is_there =
                 |step: &usize| ends.get(&process).is_none_or(|&end_ns| self.steps.edge(*step) < end_ns);
             let level = |step| {

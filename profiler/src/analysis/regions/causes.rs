@@ -1,6 +1,6 @@
 //! What the time of a call went on.
 
-use crate::analysis::library::{Site, Spot};
+use crate::analysis::site::{Site, Spot};
 use crate::analysis::source::Source;
 use crate::model::{Effort, FileKind, LockKind, Sample, State, Text, Wait};
 

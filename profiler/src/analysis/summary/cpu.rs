@@ -5,8 +5,9 @@ use rustc_hash::FxHashMap;
 
 use super::{Finding, Quality, Scale};
 use crate::analysis::View;
-use crate::analysis::library::{Site, Spot, source_line};
+use crate::analysis::library::source_line;
 use crate::analysis::quality::lacking_maps;
+use crate::analysis::site::{Site, Spot};
 use crate::analysis::source::Source;
 use crate::analysis::tally::Tally;
 use crate::analysis::threads::StateTimes;

@@ -76,7 +76,7 @@ impl Risks {
             self.leaks.ranked().into_iter().find(|(_, leak)| leak.is_growth()).map(|((maker, ..), leak)| {
                 let evidence = format!(
                     "{} from {}, made throughout and never freed",
-                    count(leak.count.round() as u64, "block"),
+                    count(leak.blocks(), "block"),
                     maker.callee
                 );
                 finding(

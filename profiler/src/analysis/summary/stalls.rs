@@ -12,7 +12,7 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::{Finding, Quality, Scale};
-use crate::analysis::library::{Site, Spot};
+use crate::analysis::site::{Site, Spot};
 use crate::analysis::source::{Source, Weight};
 use crate::analysis::tally::Tally;
 use crate::analysis::threads::StateTimes;

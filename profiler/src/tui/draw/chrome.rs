@@ -10,7 +10,8 @@ use crate::analysis::{Category, View, name_of, units};
 use crate::tui::app::{App, Overlay, Target};
 use crate::tui::command::{self, seconds};
 use crate::tui::keys::{self, Action};
-use crate::tui::pages::{PAGES, TABS, Tab};
+use crate::tui::pages::PAGES;
+use crate::tui::panes::{TABS, Tab};
 
 /// On a lower screen, the page has all but the tabs and the keys.
 const ROOMY_HEIGHT: u16 = 10;

@@ -4,7 +4,7 @@ use ratatui::layout::Rect;
 
 use super::{charts, findings, stacks};
 use crate::tui::app::App;
-use crate::tui::pages::{Link, Tab, When, Widget};
+use crate::tui::panes::{Link, Tab, When, Widget};
 
 /// A title, headings and two rows.
 const MIN_HEIGHT: u16 = 4;

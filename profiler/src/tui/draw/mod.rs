@@ -15,7 +15,7 @@ use ratatui::style::Color;
 
 use self::pen::{ACCENT, BOLD, FAINT, PLAIN, Pen, WARNING, wrap};
 use super::app::{App, Target};
-use super::pages::{Link, Widget};
+use super::panes::{Link, Widget};
 use crate::analysis::{Cell, units};
 use crate::report::text::{stack_lines, wants_plain};
 

@@ -48,6 +48,7 @@ pub fn read(text: &str, scalable_bits: u32) -> Operation<'_> {
     let step = match name {
         "b" => target(text).map_or(Step::End, Step::Jump),
         "brk" | "udf" => Step::End,
+        "nop" => Step::Padding,
         _ if name == "bl" || name.starts_with("blr") => call(text),
         _ if name == "br" || name.starts_with("bra") => Step::Anywhere,
         _ if name.starts_with("ret") => Step::End,

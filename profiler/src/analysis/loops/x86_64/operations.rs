@@ -36,6 +36,7 @@ pub fn read(text: &str, _: u32) -> Operation<'_> {
     };
     let step = match mnemonic {
         "call" => call(text),
+        _ if mnemonic == "nop" || operands == ["ax", "ax"] => Step::Padding,
         "jmp" if text.ends_with('>') => Step::End,
         "jmp" => target(text).map_or(Step::Anywhere, Step::Jump),
         "ret" | "ud2" | "hlt" | "int3" => Step::End,
