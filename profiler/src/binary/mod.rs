@@ -39,6 +39,7 @@ use self::imports::Imports;
 pub use self::lines::SourceFrame;
 use self::symbols::Symbols;
 use crate::kernel::held::Held;
+use crate::kernel::identity::Identity;
 pub use crate::kernel::identity::User;
 use crate::kernel::patience;
 use crate::model::{Access, Ending, Frame, ModuleFile, Text};
@@ -92,11 +93,13 @@ impl Binary {
         user: User,
         fits: impl Fn(&Held, &Headers) -> bool + Send + 'static,
     ) -> Result<Self, Access> {
+        let identity = user.identity();
         let open = move || {
-            let user = user.identity();
-            let mut opened =
-                places.iter().filter_map(|place| Held::open(place, user.as_ref(), Headers::read));
-            opened.find(|(file, headers)| fits(file, headers))
+            let find = |identity: Option<&Identity>| {
+                let mut opened = places.iter().filter_map(|place| Held::open(place, identity, Headers::read));
+                opened.find(|(file, headers)| fits(file, headers))
+            };
+            find(identity.as_ref()).or_else(|| find(Some(&user.after_root()?)))
         };
         let (mut file, headers) = patience::on_file(path, open)?.ok_or(Access::Unreadable)?;
         let (debug, tables, dwarf) = Default::default();

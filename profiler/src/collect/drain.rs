@@ -24,6 +24,10 @@ use crate::model::Loss;
 const LINGER_MS: u16 = 50;
 /// A library has no uprobes until its mapping has been read.
 const WATCHING_LINGER_MS: u16 = 5;
+/// Each exec wakes this thread, so that its files are opened before they can be deleted. After so many that
+/// come so close together, it takes them a nap's worth at a time.
+const STORM_EXECS: u32 = 20;
+const STORM_NAP: Duration = Duration::from_millis(5);
 const PAUSED_PERIOD_NS: u64 = 10_000_000_000;
 const CPU_CHECK_EVERY: Duration = Duration::from_secs(1);
 
@@ -67,7 +71,8 @@ impl Drain {
             check_cpus_at: started + CPU_CHECK_EVERY,
             decoder: Decoder::new(period_ns, moved),
             alarms,
-            linger_ms: if is_watching { WATCHING_LINGER_MS } else { LINGER_MS },
+            is_watching,
+            execs: (0, started),
         };
         thread::Builder::new()
             .name("profiler-drain".to_owned())
@@ -104,13 +109,16 @@ struct Worker {
     check_cpus_at: Instant,
     decoder: Decoder,
     alarms: Epoll,
-    linger_ms: u16,
+    is_watching: bool,
+    /// How many batches in a row have had an exec, and when the last was dealt with.
+    execs: (u32, Instant),
 }
 
 impl Worker {
     fn run(mut self, inbox: &Receiver<Events>, batches: Sender<Batch>) {
         loop {
-            _ = self.alarms.wait(&mut [EpollEvent::empty(); 64], self.linger_ms);
+            let linger_ms = if self.is_watching { WATCHING_LINGER_MS } else { LINGER_MS };
+            _ = self.alarms.wait(&mut [EpollEvent::empty(); 64], linger_ms);
             let stopped = loop {
                 match inbox.try_recv() {
                     Ok(events) => {
@@ -125,10 +133,14 @@ impl Worker {
                 }
             };
             let batch = self.drain();
+            let has_exec = batch.events.iter().any(|(_, event)| matches!(event, Event::Exec { .. }));
             if (!batch.events.is_empty() && batches.send(batch).is_err()) || stopped {
                 break;
             }
             self.mind_timers();
+            if has_exec && !self.is_watching {
+                self.ride_out_storm();
+            }
         }
         // Closing perf events is slow, and the result need not wait for it.
         drop(batches);
@@ -153,6 +165,15 @@ impl Worker {
             logger.flush();
         }
         self.decoder.batch(cut_ns)
+    }
+
+    fn ride_out_storm(&mut self) {
+        let (count, last) = self.execs;
+        let count = if last.elapsed() < STORM_NAP { count.saturating_add(1) } else { 0 };
+        if count >= STORM_EXECS {
+            thread::sleep(STORM_NAP);
+        }
+        self.execs = (count, Instant::now());
     }
 
     /// While paused, the timers all but stop, and so does the clock by which their rate eases.

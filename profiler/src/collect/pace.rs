@@ -10,7 +10,7 @@ const FIRST_PERIOD_NS: u64 = 1_061_803;
 const EASED_PERIOD_NS: u64 = 5 * FIRST_PERIOD_NS;
 const EASE_AFTER: Duration = Duration::from_secs(10);
 /// Beyond this many CPUs, the default rate for each falls in proportion.
-const FULL_RATE_CPUS: u64 = 32;
+const FULL_RATE_CPUS: u64 = 16;
 const FULL_EASED_RATE_CPUS: u64 = 64;
 /// Faster than this, the timer's own interrupts are most of what there is to see.
 const MAX_FREQUENCY_HZ: u64 = 20_000;
@@ -85,7 +85,7 @@ mod tests {
     #[test]
     fn the_default_eases_and_shrinks_on_large_nodes_but_a_chosen_rate_stays() {
         assert_eq!(rates(None, 2, 20_000), (941, 188));
-        assert_eq!(rates(None, 256, 20_000), (117, 47));
+        assert_eq!(rates(None, 256, 20_000), (58, 47));
         assert_eq!(rates(Some(500), 256, 20_000), (500, 500));
         assert_eq!(rates(Some(900_000), 2, 2_000), (2_000, 2_000));
     }

@@ -1,4 +1,4 @@
-//! Rings and budgets. Past a few dozen CPUs each one's share shrinks, so that one collector serves any node.
+//! Rings and budgets. On a large node each CPU's share shrinks, so that one collector serves any node.
 
 use profiler_common::faults;
 use profiler_common::ledger::SLICE_NS;
@@ -10,9 +10,11 @@ const MIN_RING_BYTES: u32 = 16 << 20;
 const MAX_RING_BYTES: u32 = 128 << 20;
 /// The least size of a ring, whatever that of a page.
 const UNUSED_RING_BYTES: u32 = 64 << 10;
-/// How finely each of up to 32 CPUs samples its page faults.
+/// Beyond this many CPUs, they share the next two budgets.
+const FULL_CPUS: u64 = 8;
+/// How finely each CPU samples its page faults.
 const FAULT_PARTS: u64 = 256;
-/// The wait stacks that each of up to 16 CPUs may take in a slice.
+/// The wait stacks that each CPU may take in a slice.
 const SLICE_STACKS: u64 = 200;
 /// About the most that one CPU can take.
 const FAULTS_PER_SECOND: u64 = 1_000_000;
@@ -35,7 +37,7 @@ impl Sizes {
             _ if extras.watches_calls() => stacks.max(2 * MIN_RING_BYTES),
             _ => UNUSED_RING_BYTES,
         };
-        let share = |each: u64, full_cpus: u64| (each * full_cpus / full_cpus.max(cpus as u64)).max(1);
+        let share = |each: u64| (each * FULL_CPUS / FULL_CPUS.max(cpus as u64)).max(1);
         Self {
             cpus,
             rings: [
@@ -45,8 +47,8 @@ impl Sizes {
                 ("OVERFLOW_RING", if has_counters { stacks } else { UNUSED_RING_BYTES }),
                 ("CALL_RING", calls),
             ],
-            fault_parts: share(if extras.counters { 8 * FAULT_PARTS } else { FAULT_PARTS }, 32),
-            slice_stacks: share(SLICE_STACKS, 16) as u32,
+            fault_parts: share(if extras.counters { 8 * FAULT_PARTS } else { FAULT_PARTS }),
+            slice_stacks: share(SLICE_STACKS) as u32,
         }
     }
 
@@ -63,7 +65,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn no_node_has_more_than_193_mib_of_rings_or_75_000_stacks_a_second() {
+    fn no_node_has_more_than_193_mib_of_rings_or_35_000_stacks_a_second() {
         for (cpus, mebibytes) in [(2, 24), (384, 192), (1024, 192)] {
             let sizes = Sizes::new(cpus, &Extras::default(), false);
             assert!(sizes.rings.iter().all(|(_, bytes)| bytes.is_power_of_two()));
@@ -71,7 +73,7 @@ mod tests {
         }
         for cpus in 1..=1024 {
             let sizes = Sizes::new(cpus, &Extras::default(), false);
-            assert!(sizes.stacks_per_second() <= 75_000 && sizes.slice_stacks >= 3, "{cpus} CPUs");
+            assert!(sizes.stacks_per_second() <= 35_000 && sizes.slice_stacks >= 1, "{cpus} CPUs");
             // Stacks of 8 KiB fit for as long as the draining thread may look away.
             assert!(sizes.stacks_per_second() / 20 * (8 << 10) < sizes.rings[0].1.into(), "{cpus} CPUs");
         }

@@ -36,13 +36,10 @@ pub fn stack_copies(btf: &Btf) -> Result<()> {
 /// Until "bpf: Prevent bpf program recursion for raw tracepoint probes", a probe of `contention_end` could
 /// meet itself on its ring's lock.
 pub fn kernel_locks(btf: &Btf) -> Result<()> {
+    let is_safe = btf.has_tracepoint("contention_begin") && btf.has_function("bpf_prog_inc_misses_counter");
     ensure!(
-        btf.has_tracepoint("contention_begin"),
-        "this kernel has no contention_begin tracepoint. Linux has from 5.19"
-    );
-    ensure!(
-        btf.has_function("bpf_prog_inc_misses_counter"),
-        "timing them can hang this kernel. Boot 6.1 or later"
+        is_safe,
+        "this kernel has no contention_begin tracepoint that is safe to use. Linux has from 6.1"
     );
     Ok(())
 }

@@ -17,7 +17,7 @@ use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::statfs::{self, FsType};
 use rustc_hash::FxHashMap;
 
-use super::identity::Identity;
+use super::identity::{Identity, User};
 use super::patience::{self, Failure};
 use super::{proc, shrinkage};
 use crate::model::Access;
@@ -179,15 +179,20 @@ impl Held {
         };
         let Some(user) = user else { return hold(Rights::Own).ok() };
         match hold(Rights::Visiting(user.clone())) {
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => match path.metadata() {
-                // A program of root's that the user may run but not read.
-                Ok(metadata) => (mapped.is_some() && metadata.uid() == 0).then(|| hold(Rights::Own).ok())?,
-                Err(error) if error.kind() == ErrorKind::PermissionDenied => thread::scope(|threads| {
-                    let assumed = || hold(Rights::Assumed(user.clone())).ok();
-                    thread::Builder::new().spawn_scoped(threads, assumed).ok()?.join().ok()?
-                }),
-                Err(_) => None,
-            },
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                match mapped.as_ref().map_or_else(|| path.metadata(), File::metadata) {
+                    // A program that the user may run but not read is read as its owner.
+                    Ok(metadata) => {
+                        let owner = mapped.as_ref().map(|_| User { uid: metadata.uid(), tid: 0 })?;
+                        hold(owner.identity().map_or(Rights::Own, Rights::Visiting)).ok()
+                    }
+                    Err(error) if error.kind() == ErrorKind::PermissionDenied => thread::scope(|threads| {
+                        let assumed = || hold(Rights::Assumed(user.clone())).ok();
+                        thread::Builder::new().spawn_scoped(threads, assumed).ok()?.join().ok()?
+                    }),
+                    Err(_) => None,
+                }
+            }
             outcome => outcome.ok(),
         }
     }

@@ -34,6 +34,13 @@ impl User {
         known().insert(uid, identity.clone());
         Some(identity)
     }
+
+    /// Whom it has become, if it began as root. Its files may be on a mount that root is denied.
+    pub fn after_root(self) -> Option<Identity> {
+        (self.uid == 0 && self.tid != 0)
+            .then(|| Identity::of_process(self.tid as i32).ok())?
+            .filter(|now| now.uid != 0)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -81,13 +88,15 @@ impl Identity {
         }
         let Self { uid, gid, .. } = *self;
         self.set_groups()?;
+        // The thread shares its memory with root's, so its user must not trace it, whatever `fs.suid_dumpable` says.
+        // Capabilities that it keeps but cannot use see to that.
+        nix::sys::prctl::set_keepcaps(true)?;
         // SAFETY: these take only numbers.
         unsafe {
             Errno::result(libc::syscall(libc::SYS_setresgid, gid, gid, gid))?;
             Errno::result(libc::syscall(libc::SYS_setresuid, uid, uid, uid))?;
         }
-        // The thread shares its memory with root's, so its user must not trace it, whatever `fs.suid_dumpable` says.
-        Ok(nix::sys::prctl::set_dumpable(false)?)
+        Ok(())
     }
 }
 

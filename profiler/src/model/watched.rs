@@ -61,6 +61,11 @@ table! {
     }
 }
 
+impl Order {
+    /// Each is sent only once, so a live window keeps this many, however old.
+    pub const MAX_LIVE: usize = 1 << 16;
+}
+
 table! {
     /// One row is a call of a `--region`. Each wait in it has a row in `waits`.
     Call in "calls" {

@@ -4,7 +4,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Assembler;
-use crate::model::{FrameId, LockId, Part, StackId};
+use crate::model::{FrameId, LockId, Order, Part, StackId};
 
 const SWEEP_EVERY_NS: i64 = 10_000_000_000;
 
@@ -38,11 +38,18 @@ pub struct Ages {
     swept_ns: i64,
     stacks: FxHashMap<StackId, (i64, Vec<FrameId>)>,
     locks: FxHashMap<LockId, i64>,
+    orders: Vec<StackId>,
 }
 
 impl Ages {
     pub fn new(window_ns: i64) -> Self {
-        Self { window_ns, swept_ns: 0, stacks: FxHashMap::default(), locks: FxHashMap::default() }
+        Self {
+            window_ns,
+            swept_ns: 0,
+            stacks: FxHashMap::default(),
+            locks: FxHashMap::default(),
+            orders: Vec::new(),
+        }
     }
 
     /// `held` are the ids that threads keep for rows yet to come.
@@ -58,13 +65,13 @@ impl Ages {
             .chain(part.samples.settled.iter().map(|row| row.lock_id))
             .chain(part.releases.settled.iter().map(|row| row.lock_id))
             .chain(part.contentions.settled.iter().map(|row| row.lock_id));
-        let mut keep = |stack, until_ns: i64| {
-            self.stacks.entry(stack).and_modify(|(used_ns, _)| *used_ns = until_ns.max(*used_ns));
-        };
-        part.each_stack(|stack| keep(stack, now_ns));
-        part.orders.settled.iter().for_each(|order| keep(order.stack_id, i64::MAX));
+        self.orders.extend(part.orders.settled.iter().map(|order| order.stack_id));
+        self.orders.drain(..self.orders.len().saturating_sub(Order::MAX_LIVE));
+        let mut keep = |stack| _ = self.stacks.entry(stack).and_modify(|(used_ns, _)| *used_ns = now_ns);
+        part.each_stack(&mut keep);
+        self.orders.iter().copied().for_each(&mut keep);
         for (stack, lock) in locks.map(|lock| (StackId::NONE, lock)).chain(held) {
-            keep(stack, now_ns);
+            keep(stack);
             self.locks.entry(lock).and_modify(|used_ns| *used_ns = now_ns);
         }
     }

@@ -42,6 +42,12 @@ impl Process {
         self.threads > 0 || self.id == ProcessId::NONE
     }
 
+    fn claim(&mut self, ids: (u32, u32), modules: &mut Modules) {
+        for (mapping, time_ns) in self.unclaimed.take().into_iter().flatten() {
+            self.map(ids, &mapping, time_ns, modules);
+        }
+    }
+
     /// `ids` are the process's and one of its threads'.
     fn map(&mut self, (pid, tid): (u32, u32), mapping: &Mapping, time_ns: u64, modules: &mut Modules) {
         if let Some(unclaimed) = &mut self.unclaimed {
@@ -101,9 +107,7 @@ impl Processes {
                 process.rank = rank.or(process.rank);
             }
         }
-        for (mapping, time_ns) in process.unclaimed.take().into_iter().flatten() {
-            process.map((report.pid, report.tid), &mapping, time_ns, &mut self.modules);
-        }
+        process.claim((report.pid, report.tid), &mut self.modules);
         if process.space.is_empty() {
             read_mappings(&mut process, report.pid, report.tid, &mut self.modules);
         }
@@ -162,8 +166,9 @@ impl Processes {
         if let Some(process) = self
             .by_pid
             .get_mut(&(thread.pid as u32))
-            .filter(|process| process.read_ns < lost_ns || process.is_unread)
+            .filter(|process| process.read_ns < lost_ns || process.is_unread || process.unclaimed.is_some())
         {
+            process.claim((thread.pid as u32, thread.tid as u32), &mut self.modules);
             read_mappings(process, thread.pid as u32, thread.tid as u32, &mut self.modules);
         }
     }

@@ -4,12 +4,10 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::Stored;
-use crate::model::{Part, Run, Stack, put};
+use crate::model::{Order, Part, Run, Stack, put};
 
 /// A window whose rows would take more than this is shorter than was asked for.
 const MAX_BYTES: usize = 256 << 20;
-/// An order of locks is sent only once, so this many outlast their parts.
-const MAX_ORDERS: usize = 1 << 16;
 
 pub struct Window {
     length_ns: i64,
@@ -39,7 +37,7 @@ impl Window {
         if !part.orders.settled.is_empty() {
             let orders = &mut Arc::make_mut(&mut self.names).orders.settled;
             orders.append(&mut part.orders.settled);
-            orders.drain(..orders.len().saturating_sub(MAX_ORDERS));
+            orders.drain(..orders.len().saturating_sub(Order::MAX_LIVE));
         }
         let provisional = Arc::new(part.take_provisional());
         self.parts.push_back(Arc::new(part));

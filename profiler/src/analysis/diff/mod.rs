@@ -81,7 +81,11 @@ impl Comparison {
         // What debug data says was inlined differs from build to build.
         let queries = [before.1, after.1].map(|query| Query { no_inline: true, ..query });
         let results = [before.0, after.0];
-        let sides = [Side::of(&results[0], &queries[0])?, Side::of(&results[1], &queries[1])?];
+        let side = |index: usize| Side::of(&results[index], &queries[index]);
+        let sides = std::thread::scope(|threads| {
+            let (second, first) = (threads.spawn(|| side(1)), side(0));
+            anyhow::Ok([first?, second.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?])
+        })?;
         let figures = sides.iter().flat_map(|side| &side.figures);
         let keys = BTreeSet::from_iter(figures.filter(|(_, figure)| !figure.is_idle).map(|(key, _)| key));
         let pair = |key: &(Kind, Text)| sides.each_ref().map(|side| side.estimate(key));

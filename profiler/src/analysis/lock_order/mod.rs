@@ -66,11 +66,12 @@ impl Fold for LockOrder {
                 stack: functions(source, order.stack_id, |_| false),
             }
         };
-        for cycle in cycles.iter().filter(|cycle| {
-            cycle
-                .iter()
-                .any(|&(index, _)| source.keeps(orders[index].thread_id, orders[index].stack_id).is_some())
-        }) {
+        // A live window outlasts the threads that it has orders of.
+        let is_kept = |&(index, _): &cycles::Link| {
+            let Order { thread_id, stack_id, .. } = orders[index];
+            source.keeps(thread_id, stack_id).is_some() || source.any_thread(thread_id).is_none()
+        };
+        for cycle in cycles.iter().filter(|cycle| cycle.iter().any(is_kept)) {
             let steps = Vec::from_iter(cycle.iter().map(step));
             let mut code = Vec::from_iter(steps.iter().map(|step| (step.spot.clone(), step.callers.clone())));
             code.sort();

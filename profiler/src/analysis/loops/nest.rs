@@ -41,7 +41,7 @@ fn successors(code: &[(i64, Step)]) -> Vec<Vec<usize>> {
     // A jump through a table leads to the code that nothing else does. All such go by way of one of them.
     let mut tables = (0..code.len()).filter(|&index| code[index].1 == Step::Anywhere);
     if let Some(first) = tables.next() {
-        let mut is_reached = vec![false; code.len()];
+        let mut is_reached = Vec::from_iter((0..code.len()).map(|index| index == 0));
         for (from, to) in all.iter().enumerate().flat_map(|(from, all)| all.iter().map(move |&to| (from, to)))
         {
             is_reached[to] |= is_reached[from] || code[from].1 != Step::Padding;

@@ -5,12 +5,14 @@ use crate::analysis::library::starts_with;
 /// Functions that never return: whole names, and the starts of others.
 const ENDS: &str = "abort exit _exit _Exit quick_exit pthread_exit longjmp _longjmp siglongjmp __longjmp_chk \
     __assert_fail __stack_chk_fail __chk_fail __fortify_fail __libc_fatal __libc_start_call_main _Unwind_Resume \
-    __cxa_throw __cxa_rethrow std::terminate std::process::exit runtime.gopanic";
-const ENDING: [&str; 12] = [
+    __assert_perror_fail __cxa_rethrow std::process::abort std::terminate std::process::exit runtime.gopanic";
+const ENDING: [&str; 14] = [
     "std::__throw_",
     "std::__glibcxx_assert_fail",
     "core::panicking::",
-    "std::panicking::",
+    "std::panicking::begin_panic",
+    "core::cell::panic_",
+    "__cxa_throw",
     "core::slice::index::slice_",
     "core::str::slice_error",
     "core::option::unwrap_failed",
@@ -96,7 +98,10 @@ pub fn target(text: &str) -> Option<i64> {
 pub fn call(text: &str) -> Step<'_> {
     let name = text.split_once('<').and_then(|(_, name)| name.strip_suffix('>')).unwrap_or_default();
     let bare = name.trim_end_matches("@plt").trim_start_matches("__GI_");
-    if ENDS.split(' ').any(|end| end == bare) || starts_with(bare, &ENDING) {
+    if ENDS.split(' ').any(|end| end == bare)
+        || starts_with(bare, &ENDING)
+        || bare.ends_with("len_mismatch_fail")
+    {
         Step::End
     } else {
         Step::Call(name)
