@@ -1,4 +1,4 @@
-//! The kernel's own locks. Since Linux 5.19.
+//! The kernel's own locks.
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::btf_tracepoint;

@@ -102,6 +102,10 @@ fn switch_in(previous: Task, task: Task, thread: &mut Thread, now_ns: u64) {
         let ledger = &mut thread.report.ledger;
         let state = if ledger.woken_ns > ledger.since_ns { State::Other } else { State::Runnable };
         ledger.switch_out(ledger.since_ns, state as u32, 0);
+    } else if thread.report.ledger.woken_ns == thread.woken_early_ns {
+        // The waker found it still on its CPU, though the switch may have been timed just before.
+        let ledger = &mut thread.report.ledger;
+        ledger.woken_ns = ledger.woken_ns.min(ledger.since_ns);
     }
     if thread.report.ledger.awaits_waking() && thread.report.ledger.since_ns != thread.report.ledger.start_ns
     {
@@ -164,6 +168,7 @@ fn sched_waking(context: BtfTracePointContext) {
     let now_ns = now_ns();
     wakee.report.ledger.woken_ns = now_ns;
     if !wakee.report.ledger.is_blocked() {
+        wakee.woken_early_ns = now_ns;
         return;
     }
     let charge_ns = wakee.ticket.wake(now_ns);

@@ -9,7 +9,7 @@ use aya_ebpf::helpers::{bpf_get_current_task_btf, bpf_task_pt_regs};
 use profiler_common::arch::{CALL_ARGUMENTS, CallNumber, Registers};
 use profiler_common::config::CALLS;
 use profiler_common::ledger::RUNNABLE;
-use profiler_common::state::{self, Blocking, State};
+use profiler_common::state::{self, Blocking, State, bits};
 use profiler_common::wire::Footprint;
 
 use crate::maps::config;
@@ -242,8 +242,10 @@ impl Task {
         }
         let in_iowait = self.bit(config!(layout.task_in_iowait));
         let suggested = match self.registers().call() {
-            // The freezer of cgroup v2 leaves a task in a plain sleep.
-            _ if self.bit(config!(layout.task_frozen)) => State::Stopped as u8,
+            // The freezer of cgroup v2 leaves a task in a plain sleep. A vfork's parent has the bit too.
+            _ if raw_state & bits::INTERRUPTIBLE != 0 && self.bit(config!(layout.task_frozen)) => {
+                State::Stopped as u8
+            }
             call if call < CALLS as u64 => config!(call_reasons[call as usize]),
             u64::MAX => State::PageFault as u8,
             _ => State::Other as u8,

@@ -32,6 +32,8 @@ pub struct Thread {
     /// Nonzero from the switch-in that ends a sampled wait until its stack has been taken.
     pub stack_due: u32,
     pub reported_ns: u64,
+    /// The last wake-up that came before it had blocked.
+    pub woken_early_ns: u64,
     pub ticket: Ticket,
     pub waits: WaitSampler,
     pub report: Report,

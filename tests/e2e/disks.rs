@@ -1,4 +1,4 @@
-//! Block I/O on a guest's own NVMe disks. Both hold ext4, and `/dev/slow` takes 20 ms for each request.
+//! Block I/O on a guest's own NVMe disks. Both hold ext4, and `/dev/slow` takes 40 ms for each request.
 
 use std::fs;
 
@@ -105,7 +105,7 @@ fn latency_matches_fios_and_the_slowest_requests_have_their_stack() {
     for engine in ["psync", "io_uring --iodepth=4"] {
         let scratch = Scratch::new();
         let job = format!(
-            "fio --name=job --output-format=json --filename=/dev/slow --direct=1 --rw=randread --number_ios=150 --ioengine={engine}"
+            "fio --name=job --output-format=json --filename=/dev/slow --direct=1 --rw=randread --number_ios=100 --ioengine={engine}"
         );
         let fio: Value =
             scratch.run(&format!("profiler record -o out -- {job}")).ok().stdout.parse().unwrap();

@@ -113,7 +113,7 @@ pub fn run(sh: &Shell, chosen: &[Benchmark], rounds: usize) -> Result<()> {
             Benchmark::Switch => switch::pipe(&bench),
             Benchmark::Futex => switch::futex(&bench),
             Benchmark::Outside => switch::outside(&bench),
-            Benchmark::Total => total::run(&bench, 8),
+            Benchmark::Total => total::run(&bench, 5),
             Benchmark::Brief => total::run(&bench, 1),
             Benchmark::Minute => long::minute(&bench),
             Benchmark::Churn => long::churn(&bench),

@@ -13,7 +13,7 @@ pub struct Guest {
 
 const PC: &str = "qemu-system-x86_64 -accel tcg -smp 2 -m 3G \
     -drive file=fast,id=fast,if=none,format=raw,cache=unsafe -device nvme,drive=fast,serial=fast \
-    -drive file=slow,id=slow,if=none,format=raw,cache=unsafe,throttling.iops-total=50,throttling.bps-total=20000000 \
+    -drive file=slow,id=slow,if=none,format=raw,cache=unsafe,throttling.iops-total=25,throttling.bps-total=20000000 \
     -device nvme,drive=slow,serial=slow";
 /// The emulated CPUs share the host's clock, so the guest may trust it.
 const PC_OPTIONS: &str = "console=ttyS0 tsc=reliable";
