@@ -50,7 +50,7 @@ fn exceptions_pass_through_a_region_and_new_is_charged_to_its_caller() {
     assert_eq!((finished.fact("caught"), number(&scratch.view("regions")["rows"][0]["calls"])), (100, 900));
     assert!(finished.stderr.contains("--region absent: no program or library"));
     // What goes by that name only picks a function, once.
-    assert!(finished.stderr.contains("No call of memchr was seen"));
+    assert_eq!(list(&scratch.view("regions")["rows"]).len(), 1);
     let leaks = scratch.view("leaks");
     assert!(
         list(&leaks["rows"]).iter().all(|row| row["function"] == "shop::order")

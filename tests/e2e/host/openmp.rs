@@ -38,7 +38,8 @@ fn imbalance_and_serial_time_match_the_programs_own_timers() {
     for (compile, policy) in
         [GCC, CLANG, GFORTRAN].into_iter().flat_map(|compile| [(compile, "active"), (compile, "passive")])
     {
-        let (scratch, finished) = record_stencil(compile, policy, "200 65 0");
+        // A step spans several samples, so that a period that happens to divide it moves no share far.
+        let (scratch, finished) = record_stencil(compile, policy, "900 220 0");
         let (view, summary) = (scratch.view("openmp"), scratch.view("summary"));
         let (region, source) =
             (&view["rows"][0], format!("{}:{}", compile.rsplit('/').next().unwrap(), finished.fact("line")));

@@ -161,7 +161,7 @@ pub fn stolen_ns() -> i64 {
 
 /// The state letter of a task.
 pub fn task_state(pid: i64) -> char {
-    let stat = fs::read(format!("/proc/{pid}/stat")).unwrap();
+    let stat = fs::read(format!("/proc/{pid}/task/{pid}/stat")).unwrap();
     stat[stat.iter().rposition(|&byte| byte == b')').unwrap() + 2].into()
 }
 

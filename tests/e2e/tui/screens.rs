@@ -75,8 +75,8 @@ fn a_node_of_256_cpus_fits_80_by_24() {
     check("screens-256-cpus", shape, SMALL, &[("CPUs", "6"), ("concurrency", "4]]]")]);
 }
 
-/// Random keys, clicks and sizes. Returns the last screen.
-fn shake(shape: Shape, seed: u64) -> String {
+/// Random keys, clicks and sizes. Afterwards the summary must show `wanted`.
+fn shake(shape: Shape, seed: u64, wanted: &str) {
     let (scratch, mut random) = (example(shape), fastrand::Rng::with_seed(seed));
     let mut terminal = view(&scratch, SMALL);
     for _ in 0..40 {
@@ -110,26 +110,24 @@ fn shake(shape: Shape, seed: u64) -> String {
     terminal.send("\x7f\x7fF1").settle();
     // It may have been left on another page, or with one pane widened.
     for key in ["z", "]", "z", "]", "z"] {
-        if !["Thread time", "─ Processes"].iter().all(|part| terminal.text().contains(part)) {
+        if !["Thread time", wanted].iter().all(|part| terminal.text().contains(part)) {
             terminal.press(key);
         }
     }
-    terminal.shows(&["1 Summary", "Thread time"]);
-    let screen = terminal.text();
+    terminal.shows(&["1 Summary", "Thread time", wanted]);
     assert_eq!(terminal.send("q").exit(), Some(0));
     assert!(terminal.is_restored() && terminal.screen().contents().is_empty());
-    screen
 }
 
 #[test]
 fn no_key_click_or_size_breaks_an_empty_result() {
-    assert!(shake(Shape { seconds: 0, ..example::SMALL }, 1).contains("No findings"));
+    shake(Shape { seconds: 0, ..example::SMALL }, 1, "No findings");
 }
 
 #[test]
 fn nor_one_whose_names_are_full_of_escape_codes_and_wide_characters() {
     let suffix = "界\x1b[?1049l\x1b]0;x\x07\n\u{202e}e\u{301}👩\u{200d}💻";
-    let screen = shake(
+    shake(
         Shape {
             cpus: 20,
             workers: 30,
@@ -140,8 +138,8 @@ fn nor_one_whose_names_are_full_of_escape_codes_and_wide_characters() {
             ..example::SMALL
         },
         2,
+        r"bank界\u{1b}[?1049l\u{1b}]0;x\u{7}\n\u{202e}",
     );
-    assert!(screen.contains(r"bank界\u{1b}[?1049l\u{1b}]0;x\u{7}\n\u{202e}"), "{screen}");
 }
 
 #[test]
