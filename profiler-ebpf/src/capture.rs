@@ -120,8 +120,9 @@ impl Request<'_> {
     /// Sends the far pages of the current task's stack. True if user space should look at once for more.
     #[inline(always)]
     fn send_windows(&self, channel: Channel, piece: &Piece) -> bool {
+        // The key is the piece's: a reference into `self` would put the whole request on the stack.
         // SAFETY: the pointer is to a map value. If user space replaces that meanwhile, we only copy other pages.
-        let Some(windows) = WINDOWS.get_ptr(self.thread).map(|windows| unsafe { &*windows }) else {
+        let Some(windows) = WINDOWS.get_ptr(&piece.thread).map(|windows| unsafe { &*windows }) else {
             return self.extent.user_part == user_part::CAPPED;
         };
         for &address in windows.pages.iter().take_while(|&&address| address != 0) {

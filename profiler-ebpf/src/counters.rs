@@ -18,16 +18,18 @@ use crate::maps::{
 use crate::task::Task;
 use crate::thread::Thread;
 
-/// A map for each counter, with its event for each CPU: aya makes none that is longer.
+/// One counter's event for each CPU.
+type Events = PerfEventArray<0, 0>;
+
 macro_rules! counter_maps {
     ($($index:literal $name:ident)*) => {
         $(
             #[btf_map]
-            static $name: PerfEventArray = PerfEventArray::new();
+            static $name: Events = PerfEventArray::new();
         )*
 
         #[inline(always)]
-        fn each_counter(mut visit: impl FnMut(usize, &PerfEventArray)) {
+        fn each_counter(mut visit: impl FnMut(usize, &Events)) {
             $(if $index < config!(counters) as usize {
                 visit($index, &$name);
             })*
@@ -81,7 +83,7 @@ pub fn turn(task: Task, next: Task) -> Option<()> {
 
 /// What a counter has added, scaled up for the time in which others had its place.
 #[inline(always)]
-fn read(map: &PerfEventArray, last: &mut u64) -> u64 {
+fn read(map: &Events, last: &mut u64) -> u64 {
     let mut value = bpf_perf_event_value { counter: 0, enabled: 0, running: 0 };
     // SAFETY: the buffer has this size. The helper zeroes it for a counter that this CPU lacks.
     unsafe {

@@ -65,5 +65,5 @@ fn cgroup_attach_task(context: BtfTracePointContext) {
         Thread::begin(task, kind::ADOPTED, 0, now_ns);
     }
     // If this is lost, the next checkpoint's census does the work.
-    _ = THREAD_RING.output_untyped::<Header>(header(kind::MOVED, now_ns), BPF_RB_FORCE_WAKEUP.into());
+    _ = THREAD_RING.output_untyped::<Header>(&header(kind::MOVED, now_ns), BPF_RB_FORCE_WAKEUP.into());
 }

@@ -87,7 +87,7 @@ fn send_run(thread: &Thread, now_ns: u64) {
         != grid::snap(now_ns.wrapping_sub(origin_ns), shift)
     {
         let run = Run { header: header(kind::RUN, now_ns), thread: thread.report.key, start_ns };
-        if STACK_RING.output_untyped::<Run>(run, BPF_RB_NO_WAKEUP.into()).is_err() {
+        if STACK_RING.output_untyped::<Run>(&run, BPF_RB_NO_WAKEUP.into()).is_err() {
             count(Counter::LostRuns);
         }
     }

@@ -15,7 +15,7 @@ static CHOSEN: HashMap<u32, u8, 1> = HashMap::new();
 
 #[inline(always)]
 pub fn is_chosen(task: Task) -> bool {
-    CHOSEN.get_ptr(task.leader().local_tid()).is_some()
+    CHOSEN.get_ptr(&task.leader().local_tid()).is_some()
 }
 
 /// Whether the task is in the target cgroup or below it, under v1 or v2.

@@ -10,5 +10,6 @@ pub use self::terminal::Terminal;
 /// The binary that was built with the running test or tool.
 pub fn profiler_path() -> String {
     let tests = std::env::current_exe().unwrap();
-    tests.ancestors().nth(2).unwrap().join("profiler").to_str().unwrap().to_owned()
+    let built = tests.ancestors().map(|folder| folder.join("profiler")).find(|path| path.is_file());
+    built.unwrap().to_str().unwrap().to_owned()
 }

@@ -37,7 +37,7 @@ fn block(character: char) -> Option<[f64; 5]> {
 impl Terminal {
     pub fn svg(&self, is_light: bool) -> String {
         let (ink, paper) = if is_light { ("#1f2328", "#ffffff") } else { ("#dde3ea", "#14181f") };
-        let (lines, columns) = self.screen().size();
+        let (lines, columns) = self.size();
         let (width, height) =
             (f64::from(columns) * CELL.0 + 2.0 * MARGIN, f64::from(lines) * CELL.1 + 2.0 * MARGIN);
         let (mut shapes, mut texts) =

@@ -30,6 +30,10 @@ pub struct Terminal {
     output: Vec<u8>,
 }
 
+fn cells(count: u16) -> std::num::NonZeroU16 {
+    count.try_into().unwrap()
+}
+
 fn winsize((ws_col, ws_row): (u16, u16)) -> Winsize {
     Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 }
 }
@@ -51,7 +55,7 @@ impl Terminal {
             command
                 .pre_exec(|| Ok(nix::unistd::setsid().and_then(|_| take_as_controlling(0, 0)).map(drop)?))
         };
-        let parser = vt100::Parser::new(size.1, size.0, 0);
+        let parser = vt100::Parser::new(cells(size.1), cells(size.0), 0);
         Self {
             child: command.spawn().unwrap(),
             master: Some(pty.master.into()),
@@ -86,10 +90,16 @@ impl Terminal {
         self
     }
 
+    /// The emulator's lines and columns.
+    pub(crate) fn size(&self) -> (u16, u16) {
+        let (lines, columns) = self.screen().size();
+        (lines.get(), columns.get())
+    }
+
     pub fn resize(&mut self, size: (u16, u16)) {
         // The emulator panics if a wide character is in flight as it shrinks.
-        let (lines, columns) = self.screen().size();
-        self.parser.screen_mut().set_size(size.1.max(lines), size.0.max(columns));
+        let (lines, columns) = self.size();
+        self.parser.screen_mut().set_size(cells(size.1.max(lines)), cells(size.0.max(columns)));
         // SAFETY: the descriptor is open, and the size is valid.
         unsafe { set_size(self.slave.as_raw_fd(), &winsize(size)) }.unwrap();
     }

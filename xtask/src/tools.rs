@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use xshell::{Cmd, Shell, cmd};
 
 /// The probe object is the same, byte for byte, only from the same compiler and linker.
-pub const PROBE_RUST: &str = "1.95.0";
+pub const PROBE_RUST: &str = "1.100.1";
 const BPF_LINKER: &str = "0.13.0";
 
 /// A recording names the neighbours in its PID namespace, so tests and benchmarks keep to one of their own.
@@ -111,21 +111,12 @@ pub fn probe_compiler(sh: &Shell) -> Result<PathBuf> {
 
 /// The standard library's source, from which `core` is built for BPF.
 pub fn rust_source(sh: &Shell, sysroot: &Path) -> Result<PathBuf> {
-    const LIBRARY: &str = "lib/rustlib/src/rust/library";
     let kept = cache(sh, &format!("rust-src-{PROBE_RUST}"))?;
     if !kept.exists() {
         eprintln!("Installing rust-src {PROBE_RUST} in {}", kept.display());
         let staging = tempfile::tempdir_in(CACHE)?;
-        let mut prefix = sysroot.to_owned();
-        if !prefix.join(LIBRARY).exists()
-            && cmd!(sh, "rustup component add rust-src").ignore_stderr().run().is_err()
-        {
-            prefix = staging.path().join("conda");
-            cmd!(sh, "micromamba create -qy --no-deps -p {prefix} -c conda-forge rust-src={PROBE_RUST}")
-                .run()
-                .context("neither rustup nor micromamba could install rust-src")?;
-        }
-        let (library, copy) = (prefix.join(LIBRARY), staging.path().join("library"));
+        cmd!(sh, "rustup component add rust-src").run()?;
+        let (library, copy) = (sysroot.join("lib/rustlib/src/rust/library"), staging.path().join("library"));
         cmd!(sh, "cp -rL {library} {copy}").quiet().run()?;
         std::fs::rename(copy, &kept)?;
     }
@@ -146,12 +137,9 @@ pub fn bpf_linker(sh: &Shell, sysroot: &Path) -> Result<PathBuf> {
         let lib = sh.create_dir(prefix.join("lib"))?;
         symlink(&llvm, lib.join("libLLVM.so"))?;
         symlink(&llvm, lib.join(llvm.file_name().unwrap_or_default()))?;
-        cmd!(
-            sh,
-            "cargo install -q bpf-linker@{BPF_LINKER} --no-default-features --features llvm-22 --root {root}"
-        )
-        .env("LLVM_PREFIX", prefix)
-        .run()?;
+        cmd!(sh, "cargo install -q bpf-linker@{BPF_LINKER} --root {root}")
+            .env("LLVM_PREFIX", prefix)
+            .run()?;
     }
     Ok(linker)
 }

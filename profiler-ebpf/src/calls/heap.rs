@@ -80,7 +80,7 @@ pub fn allocated(hit: Hit, thread: &Thread) {
     }
     if config!(heap) != EVERY
         && pending.tag == 0
-        && LIVE.insert([hit.task.host_pid().into(), address], 0, 0).is_err()
+        && LIVE.insert(&[hit.task.host_pid().into(), address], &0, 0).is_err()
     {
         return count(Counter::LostAllocations);
     }
@@ -91,7 +91,8 @@ pub fn allocated(hit: Hit, thread: &Thread) {
 pub fn free(task: Task, thread: &Thread, address: u64) {
     let key = [task.host_pid().into(), address];
     // A look-up takes no lock, and nearly all fail.
-    let is_followed = || config!(heap) == EVERY || (LIVE.get_ptr(key).is_some() && LIVE.remove(key).is_ok());
+    let is_followed =
+        || config!(heap) == EVERY || (LIVE.get_ptr(&key).is_some() && LIVE.remove(&key).is_ok());
     if address != 0 && config!(heap) != OFF && is_followed() {
         send_change(kind::FREED, thread, Detail { address, ..Detail::default() }, Counter::LostAllocations);
     }

@@ -51,7 +51,7 @@ pub fn new_order(hit: Hit, thread: &Thread) -> u64 {
         (hash.rotate_left(23) ^ lock ^ u64::from(generation) << 40).wrapping_mul(0x9e37_79b9_7f4a_7c15)
     };
     let hash = held.iter().chain(&[wanted, 0]).fold(hit.task.memory(), mix) | 1;
-    if ORDERS.get_ptr(hash).is_some() { 0 } else { hash }
+    if ORDERS.get_ptr(&hash).is_some() { 0 } else { hash }
 }
 
 /// At the start of a call that waits for a lock. It counts as held at once: the thread does nothing else meanwhile.
@@ -66,7 +66,7 @@ pub fn take(hit: Hit, thread: &mut Thread, new_order: u64) {
             held: thread.calls.held,
         };
         if send(&order, Counter::LostOrders) {
-            _ = ORDERS.insert(new_order, 0, 0);
+            _ = ORDERS.insert(&new_order, &0, 0);
         }
     }
     hold(thread, wanted);

@@ -21,12 +21,6 @@ impl Imports {
             Some(section.sh_addr(LE)..section.sh_addr(LE).saturating_add(section.sh_size(LE)))
         });
         let symbols = sections.symbols(LE, data, elf::SHT_DYNSYM).ok()?;
-        // One read for all the names, rather than one each.
-        let names = sections
-            .section(symbols.string_section())
-            .and_then(|section| section.data(LE, data))
-            .unwrap_or_default();
-        let names = object::StringTable::new(names, 0, names.len() as u64);
         let relocations = sections
             .iter()
             .filter_map(|section| section.rela(LE, data).ok()?)
@@ -36,7 +30,9 @@ impl Imports {
                 .filter(|address| tables.iter().flatten().any(|table| table.contains(address)))?;
             let destination = match relocation.symbol(LE, false) {
                 Some(index) => Destination::Import(
-                    str::from_utf8(symbols.symbol(index).ok()?.name(LE, names).ok()?).ok()?.into(),
+                    str::from_utf8(symbols.symbol(index).ok()?.name(LE, symbols.strings()).ok()?)
+                        .ok()?
+                        .into(),
                 ),
                 None if relocation.r_type(LE, false) == super::arch::RELATIVE => {
                     Destination::Local(relocation.r_addend(LE) as u64)

@@ -121,7 +121,7 @@ impl Binary {
 
     /// The file of a frame, or failing that its debug file: where the search leads, or at its old path.
     pub fn find(frame: &Frame, search: &Search) -> Option<Self> {
-        let path = Some(Path::new(&*frame.path)).filter(|_| !frame.build_id.is_empty())?;
+        let path = (!frame.build_id.is_empty()).then(|| Path::new(&*frame.path))?;
         let open = |places: Vec<PathBuf>, needs_code: bool| {
             let id = frame.build_id.clone();
             let fits = move |_: &Held, headers: &Headers| {

@@ -9,7 +9,7 @@ use std::ops::{ControlFlow, Range};
 use blazesym::SymType;
 use blazesym::inspect::Inspector;
 use blazesym::inspect::source::{Elf, Source};
-use object::read::elf::ElfFile64;
+use object::read::elf::{ElfFile64, FileHeader};
 use object::{LittleEndian as LE, Object, ObjectSymbol, ReadCache, SymbolKind, elf};
 use rustc_hash::FxBuildHasher;
 
@@ -52,9 +52,9 @@ impl Symbols {
         });
         // blazesym drops an export that follows a sizeless symbol, as if that covered it. MiniDebugInfo has no other copy.
         let data = &ReadCache::new(file);
-        let elf = ElfFile64::<LE, _>::parse(data)
-            .ok()
-            .filter(|elf| elf.section_by_name(".gnu_debugdata").is_some());
+        let sections = elf::FileHeader64::<LE>::parse(data).and_then(|header| header.sections(LE, data));
+        let mini = sections.ok().and_then(|sections| sections.section_by_name(LE, b".gnu_debugdata"));
+        let elf = mini.and_then(|_| ElfFile64::<LE, _>::parse(data).ok());
         for export in elf.iter().flat_map(|elf| elf.dynamic_symbols()).filter(|export| export.is_definition())
         {
             add(

@@ -48,8 +48,7 @@ pub fn run(Arguments { target, window, frequency, extras, as_root, reading }: Ar
         ..target.options()?
     };
     let live = Live::start(options, window, inbox.news())?;
-    let shown =
-        Some(inbox).filter(|_| live.has_started()).map_or(Ok(()), |inbox| tui::run(inbox, None, query));
+    let shown = live.has_started().then_some(inbox).map_or(Ok(()), |inbox| tui::run(inbox, None, query));
     let Outcome { result, status } = live.finish()?;
     super::exit_code(shown.and(result.map(drop)), status)
 }

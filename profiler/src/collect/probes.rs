@@ -64,8 +64,6 @@ impl Probes {
     /// Loads and attaches everything but the timers. Nothing is recorded until the gate opens.
     pub fn load(target: &Target, cpus: usize, extras: &Extras, counters: usize) -> Result<Self> {
         support::privilege().and_then(|()| support::own_proc()).and_then(|()| support::no_lockdown())?;
-        // It parses the kernel's BTF for itself, and does not share it.
-        let loader = thread::spawn(EbpfLoader::new);
         let btf_data = support::read_btf()?;
         let btf = Btf::parse(&btf_data)?;
         support::new_enough(&btf)?;
@@ -105,12 +103,11 @@ impl Probes {
         let verbose = log::log_enabled!(log::Level::Debug);
         // At level 0 the verifier removes the logging as dead code.
         let log_level = if verbose { aya_log::Level::Debug as u8 } else { 0 };
-        let mut loader: EbpfLoader = loader.join().map_err(|_| anyhow!("the loader failed"))?;
+        let mut loader = EbpfLoader::new();
         for (ring, bytes) in sizes.rings {
             loader.map_max_entries(ring, bytes);
         }
         let ebpf = loader
-            .btf(None)
             .allow_unsupported_maps()
             .verifier_log_level(if verbose { VerifierLogLevel::default() } else { VerifierLogLevel::STATS })
             .override_global("CONFIG", bytemuck::bytes_of(&config), true)
@@ -215,7 +212,7 @@ impl Probes {
 
     pub fn choose(&mut self, pid: u32) -> Result<()> {
         self.chosen()?
-            .insert(pid, 1, 0)
+            .insert(&pid, &1, 0)
             .with_context(|| format!("one node records at most {MAX_COMMANDS} ranks"))
     }
 
@@ -255,12 +252,11 @@ impl Probes {
             return Ok(());
         }
         let overflow = self.for_events("overflow")?;
-        let map = |index| match self.ebpf.map(&format!("COUNTER_{index}")) {
-            Some(Map::PerfEventArray(map)) => Ok(map.fd().as_fd()),
-            _ => Err(anyhow!("the probe object has no map for counter {index}")),
-        };
-        let maps = (0..counters.names().len()).map(map).collect::<Result<_>>()?;
-        counters.open(cpus, &Hooks { maps, overflow: overflow.as_fd() }, frequency_hz)
+        let maps = self
+            .ebpf
+            .maps_mut()
+            .filter_map(|(name, map)| Some((name.strip_prefix("COUNTER_")?.parse().ok()?, map)));
+        counters.open(cpus, Hooks { maps: maps.collect(), overflow: overflow.as_fd() }, frequency_hz)
     }
 
     pub fn watch(&mut self, extras: &Extras) -> Result<Shared> {
@@ -279,7 +275,7 @@ impl Probes {
 
     fn set_frozen(&mut self, frozen_ns: u64) -> Result<()> {
         let control: [u64; 2] = bytemuck::cast(Control { frozen_ns, origin_ns: self.origin_ns });
-        Ok(Array::<_, [u64; 2]>::try_from(self.map(".data.control")?)?.set(0, control, 0)?)
+        Ok(Array::<_, [u64; 2]>::try_from(self.map(".data.control")?)?.set(0, &control, 0)?)
     }
 
     pub fn open_gate(&mut self, origin_ns: u64) -> Result<()> {

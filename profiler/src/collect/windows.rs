@@ -21,8 +21,8 @@ impl StackWindows {
         if known != Some(pages) {
             let learning_until_ns = if needed.is_empty() { 0 } else { clock::now_ns() + LEARNING_NS };
             _ = self.0.insert(
-                thread,
-                bytemuck::cast::<Windows, Words>(Windows { learning_until_ns, pages }),
+                &thread,
+                &bytemuck::cast::<Windows, Words>(Windows { learning_until_ns, pages }),
                 0,
             );
         }

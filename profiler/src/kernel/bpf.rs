@@ -6,7 +6,6 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use nix::errno::Errno;
 use nix::libc;
 
-const MAP_UPDATE_ELEM: i32 = 2;
 const LINK_CREATE: i32 = 28;
 const ATTACH_PERF_EVENT: u64 = 41;
 
@@ -21,15 +20,6 @@ unsafe fn bpf(command: i32, words: &[u64]) -> io::Result<i32> {
 
 fn number(descriptor: BorrowedFd) -> u64 {
     descriptor.as_raw_fd() as u64
-}
-
-/// Puts a perf event in an array of them.
-pub fn set_event(map: BorrowedFd, slot: u32, event: BorrowedFd) -> io::Result<()> {
-    let value = event.as_raw_fd();
-    // SAFETY: a map, its four-byte key and value, and no flags.
-    unsafe {
-        bpf(MAP_UPDATE_ELEM, &[number(map), &raw const slot as u64, &raw const value as u64, 0]).map(drop)
-    }
 }
 
 /// Runs a program at each overflow of an event, for as long as the link is open.

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use aya::maps::{Map, PerfEventArray};
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 
 use super::pmu::Code;
@@ -51,8 +52,8 @@ impl Counter {
     }
 
     /// Lets the probes read it.
-    pub fn put_in(&self, map: BorrowedFd, slot: u32) -> io::Result<()> {
-        bpf::set_event(map, slot, self.event.as_fd())
+    pub fn put_in(&self, map: &mut Map, slot: u32) -> anyhow::Result<()> {
+        Ok(PerfEventArray::try_from(map)?.set(slot, &self.event)?)
     }
 
     /// Its count, the time for which it was wanted, and the time for which it had a place.

@@ -81,8 +81,8 @@ impl Faults {
                 .find(|mapping| addresses.iter().any(|at| (mapping.start..mapping.end).contains(at)))
                 .cloned()
         };
-        let known = Some(&self.known.1)
-            .filter(|_| self.known.0 == thread.process_id.0)
+        let known = (self.known.0 == thread.process_id.0)
+            .then_some(&self.known.1)
             .and_then(|mappings| find(mappings));
         let mapping = known.or_else(|| {
             let tid = thread.tid as u32;

@@ -29,8 +29,7 @@ pub fn between(callee: &Site, caller: &Site, space: &AddressSpace) -> Option<Vec
         // The trail is lost, but the call did go to this function, and it does have a way out.
         let [function] = &called[..] else { return None };
         let exits = exits(function);
-        (!exits.is_empty())
-            .then(|| vec![(function.clone(), Some(exits[0].address).filter(|_| exits.len() == 1))])
+        (!exits.is_empty()).then(|| vec![(function.clone(), (exits.len() == 1).then(|| exits[0].address))])
     })
 }
 
@@ -55,7 +54,7 @@ impl Search<'_> {
             let (jump, mut path) = ways.next()?;
             // The compiler moves rare code to a part of its own, which has the function's name.
             if !path.is_empty() || !self.is_cold_part_of(function) {
-                path.push((function.clone(), Some(jump).filter(|_| ways.next().is_none())));
+                path.push((function.clone(), ways.next().is_none().then_some(jump)));
             }
             Some(path)
         })

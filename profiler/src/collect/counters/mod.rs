@@ -8,6 +8,7 @@ use std::os::fd::BorrowedFd;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use aya::maps::Map;
 use profiler_common::faults;
 
 use self::choice::{Choice, Purpose, SLOTS};
@@ -35,8 +36,8 @@ pub struct Counters {
 
 /// Where the probes are.
 pub struct Hooks<'a> {
-    /// One for each counter.
-    pub maps: Vec<BorrowedFd<'a>>,
+    /// By counter.
+    pub maps: BTreeMap<usize, &'a mut Map>,
     pub overflow: BorrowedFd<'a>,
 }
 
@@ -85,7 +86,7 @@ impl Counters {
         }
     }
 
-    pub fn open(&mut self, cpus: &[u32], hooks: &Hooks, frequency_hz: Option<u64>) -> Result<()> {
+    pub fn open(&mut self, cpus: &[u32], mut hooks: Hooks, frequency_hz: Option<u64>) -> Result<()> {
         let rate = Overflow::PerSecond(frequency_hz.unwrap_or(FREQUENCY_HZ));
         self.open.resize_with(self.choices.len(), Vec::new);
         for &cpu in cpus {
@@ -105,7 +106,11 @@ impl Counters {
                     }
                 };
 
-                match counter.and_then(|counter| counter.put_in(hooks.maps[index], cpu).map(|()| counter)) {
+                let map = hooks.maps.get_mut(&index).context("the probes have too few maps for counters")?;
+                match counter
+                    .map_err(Into::into)
+                    .and_then(|counter| counter.put_in(map, cpu).map(|()| counter))
+                {
                     Ok(counter) => {
                         self.open[index].push(counter);
                         slots = slots.or((choice.name == SLOTS).then_some(index));
