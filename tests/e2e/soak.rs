@@ -17,7 +17,7 @@ fn every_collector_at_once_leaves_the_log_clean() {
     println!("{}", finished.stderr);
     assert!(Recording::finished(&scratch.path().join("out")).threads.len() > 900);
     let log = scratch.run("dmesg").ok().stdout;
-    let new = log.strip_prefix(&before).unwrap_or(&log);
+    let new = log.trim_prefix(&before);
     assert!(
         ["BUG", "WARNING", "lockup", "stall", "Call Trace"].iter().all(|sign| !new.contains(sign)),
         "{new}"

@@ -106,7 +106,7 @@ impl Files {
             )
         };
         let row = |&((kind, file, operation), usage): &(&(FileKind, Text, Text), &Usage)| {
-            let spot = usage.places.top().map(|(spot, _)| spot.clone()).unwrap_or_default();
+            let spot = usage.places.top().map_or_default(|(spot, _)| spot.clone());
             let figures = [
                 Cell::Duration(usage.weight.time_ns),
                 Cell::Count(usage.weight.count.round() as i64),

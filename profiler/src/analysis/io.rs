@@ -98,8 +98,7 @@ impl Fold for BlockIo {
             rows.sort_by_key(|row| Reverse(row.queued_ns + row.device_ns));
             let stack = |id: StackId| {
                 let site = source.stacks.get(id.index()).and_then(|_| Site::of(source, id));
-                site.map(|site| (Spot::of(site.innermost), functions(source, id, |_| false)))
-                    .unwrap_or_default()
+                site.map_or_default(|site| (Spot::of(site.innermost), functions(source, id, |_| false)))
             };
             self.slowest
                 .extend(rows.into_iter().take(SLOWEST_KEPT).map(|row| (row.clone(), stack(row.stack_id))));

@@ -56,9 +56,7 @@ impl Fold for MemoryAccess {
             let function = self.functions.entry(Spot::function(site.function)).or_default();
             *if is_fault { &mut function.faults } else { &mut function.misses } += count;
             function.lines.add(source_line(site.innermost).unwrap_or_default(), count);
-            function
-                .callees
-                .add(site.callee.map(|callee| callee.function.clone()).unwrap_or_default(), count);
+            function.callees.add(site.callee.map_or_default(|callee| callee.function.clone()), count);
         }
         self.add_placements(source)?;
         self.counted.add(source)

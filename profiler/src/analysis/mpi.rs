@@ -43,11 +43,7 @@ fn call(source: &Source, stack: &Stack) -> Option<Call> {
         frames.iter().enumerate().rev().find_map(|(depth, frame)| Some((depth, frame.mpi_call()?)))?;
     Some((
         name.into(),
-        frames[depth + 1..]
-            .iter()
-            .find(|frame| !is_system(frame))
-            .map(|frame| Spot::of(frame))
-            .unwrap_or_default(),
+        frames[depth + 1..].iter().find(|frame| !is_system(frame)).map_or_default(|frame| Spot::of(frame)),
     ))
 }
 
@@ -93,7 +89,7 @@ impl Fold for Mpi {
                 match &calls[stack.index()] {
                     Some(call) => own.add(call, time_ns),
                     None => functions.add(
-                        Site::of(source, stack).map(|site| Spot::function(site.function)).unwrap_or_default(),
+                        Site::of(source, stack).map_or_default(|site| Spot::function(site.function)),
                         time_ns,
                     ),
                 }
@@ -108,7 +104,7 @@ impl Fold for Mpi {
                 mpi_ns: own.total(),
                 setup_ns,
                 calls: own.ranked().into_iter().map(|(&call, time_ns)| (call.clone(), time_ns)).collect(),
-                function: functions.top().map(|(spot, time_ns)| (spot.clone(), time_ns)).unwrap_or_default(),
+                function: functions.top().map_or_default(|(spot, time_ns)| (spot.clone(), time_ns)),
             });
         }
         Ok(())

@@ -127,5 +127,5 @@ pub struct Query {
 
 /// A choice as the command line spells it.
 pub fn name_of(choice: &impl ValueEnum) -> String {
-    choice.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+    choice.to_possible_value().map_or_default(|value| value.get_name().to_owned())
 }

@@ -259,7 +259,7 @@ impl WaitGraph {
     pub fn finish(self) -> Page {
         let all_ns = self.roots.values().map(|root| root.wait_ns).sum();
         let root = |(node, root): (&Node, &Root)| {
-            let function = root.functions.top().map(|(spot, _)| spot.clone()).unwrap_or_default();
+            let function = root.functions.top().map_or_default(|(spot, _)| spot.clone());
             let figures = [
                 Cell::Duration(root.wait_ns),
                 Cell::Share(root.wait_ns, all_ns),

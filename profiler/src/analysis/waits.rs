@@ -58,7 +58,7 @@ impl Waits {
     }
 
     fn add_open(&mut self, source: &Source, wait: &Wait, thread: &Thread) {
-        let spot = Site::of(source, wait.stack_id).map(|site| Spot::of(site.innermost)).unwrap_or_default();
+        let spot = Site::of(source, wait.stack_id).map_or_default(|site| Spot::of(site.innermost));
         let (category, object) = (Category::of_wait(wait), wait.subject());
         let reason =
             if wait.lock_kind.name().is_empty() { wait.reason.name() } else { wait.lock_kind.name() };

@@ -98,8 +98,7 @@ impl Fold for Why {
                     .collect(),
                 own: stack
                     .and_then(|stack| Site::of(source, stack))
-                    .map(|site| Spot::of(site.innermost))
-                    .unwrap_or_default(),
+                    .map_or_default(|site| Spot::of(site.innermost)),
             };
             groups.entry(doing).or_default().push(thread.clone());
         }

@@ -62,7 +62,7 @@ fn frames_at(dwarf: &Loader, address: u64) -> Option<Vec<SourceFrame>> {
     while let Some(addr2line::Frame { function, location, .. }) = found.next().ok()? {
         let symbol =
             function.and_then(|function| Some(function.raw_name().ok()?.into_owned())).unwrap_or_default();
-        let (file, line) = location.map(|location| (location.file, location.line)).unwrap_or_default();
+        let (file, line) = location.map_or_default(|location| (location.file, location.line));
         frames.push(SourceFrame {
             symbol,
             file: file.unwrap_or_default().to_owned(),

@@ -153,8 +153,7 @@ impl Binary {
 
     /// Its row in `modules`.
     pub fn describe(&self, path: &Text) -> ModuleFile {
-        let text =
-            |path: Option<&PathBuf>| path.map(|path| path.to_string_lossy().into()).unwrap_or_default();
+        let text = |path: Option<&PathBuf>| path.map_or_default(|path| path.to_string_lossy().into());
         ModuleFile {
             modified_unix_ns: self.modified_unix_ns(),
             path: path.clone(),

@@ -66,7 +66,7 @@ pub fn stamp(mut rows: Vec<SourceFile>) -> Vec<SourceFile> {
         (Vec::from_iter(rows.iter().map(|row| row.file.clone())), mpsc::sync_channel(1));
     let stamp = |file: &Text| {
         let contents = Some(Path::new(&**file)).filter(|path| path.is_absolute()).and_then(read);
-        contents.map(|contents| (contents.modified_unix_ns, contents.hash)).unwrap_or_default()
+        contents.map_or_default(|contents| (contents.modified_unix_ns, contents.hash))
     };
     _ = std::thread::Builder::new()
         .spawn(move || files.iter().map(stamp).try_for_each(|stamp| sender.send(stamp)));

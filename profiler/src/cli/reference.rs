@@ -10,20 +10,19 @@ const HEAD: &str = "# Commands
 ";
 
 fn row(argument: &Arg) -> String {
-    let short = argument.get_short().map(|short| format!("-{short}, ")).unwrap_or_default();
+    let short = argument.get_short().map_or_default(|short| format!("-{short}, "));
     let choices = argument.get_possible_values();
     let choices =
         choices.iter().filter(|choice| !choice.is_hide_set() && !argument.is_hide_possible_values_set());
     let choices = Vec::from_iter(choices.map(|choice| format!("`{}`", choice.get_name())));
     let choices = if choices.is_empty() { String::new() } else { format!(". One of {}", choices.join(", ")) };
-    let help = argument.get_help().map(ToString::to_string).unwrap_or_default();
+    let help = argument.get_help().map_or_default(ToString::to_string);
     format!("| `{short}{argument}` | {}{choices} |\n", help.replace('|', "\\|"))
 }
 
 /// An argument that an earlier command has too is only named.
 fn section(command: &Command, told: &mut Vec<(String, String)>) -> String {
-    let (name, about) =
-        (command.get_name(), command.get_about().map(ToString::to_string).unwrap_or_default());
+    let (name, about) = (command.get_name(), command.get_about().map_or_default(ToString::to_string));
     let (mut rows, mut shared) = (String::new(), Vec::<(String, String)>::new());
     for argument in
         command.get_arguments().filter(|argument| !argument.is_hide_set() && argument.get_id() != "help")

@@ -186,7 +186,7 @@ pub fn write(results: &[Stored], query: &Query, out: &mut impl Write) -> Result<
     let start =
         ReferenceTimestamp::from_duration_since_unix_epoch(Duration::from_nanos(start_ns.max(0) as u64));
     let rate_hz = results.iter().map(|result| result.run.settings.frequency_hz).max().unwrap_or(0).max(1);
-    let name = results.first().map(|result| result.argument().to_string_lossy()).unwrap_or_default();
+    let name = results.first().map_or_default(|result| result.argument().to_string_lossy());
     let mut profile = Profile::new(&printable(&name), start, SamplingInterval::from_hz(rate_hz as f32));
     profile.set_symbolicated(true);
     let categories = Category::ALL

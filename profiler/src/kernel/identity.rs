@@ -72,7 +72,7 @@ impl Identity {
         unistd::setfsgid(self.gid.into());
         unistd::setfsuid(self.uid.into());
         // That call reports no failure, only what was set before.
-        Ok((unistd::setfsuid(self.uid.into()) == self.uid.into()).then_some(()).ok_or(Errno::EPERM)?)
+        Ok((unistd::setfsuid(self.uid.into()) == self.uid.into()).ok_or(Errno::EPERM)?)
     }
 
     /// This call and those of `assume_in_thread` are raw, because libc's wrappers would apply them to every thread.
@@ -132,5 +132,5 @@ fn groups_of(user: &str) -> Vec<u32> {
 /// A site's directory of users is a plug-in of its own libc, which a static binary cannot load.
 fn ask(program: &str, arguments: &[&str]) -> String {
     let output = Command::new(program).args(arguments).env("PATH", "/usr/bin:/bin").output();
-    String::from_utf8_lossy(&output.map(|output| output.stdout).unwrap_or_default()).into_owned()
+    output.map_or_default(|output| String::from_utf8_lossy_owned(output.stdout))
 }

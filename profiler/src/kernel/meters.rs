@@ -229,10 +229,8 @@ pub struct CgroupMounts {
 
 impl CgroupMounts {
     pub fn find() -> Self {
-        let mounts = Process::myself()
-            .and_then(|myself| myself.mountinfo())
-            .map(|mounts| mounts.0)
-            .unwrap_or_default();
+        let mounts =
+            Process::myself().and_then(|myself| myself.mountinfo()).map_or_default(|mounts| mounts.0);
         let find = |wanted: &dyn Fn(&&procfs::process::MountInfo) -> bool| {
             mounts.iter().find(wanted).map(|mount| mount.mount_point.clone())
         };

@@ -10,9 +10,8 @@ pub struct Pages {
 }
 
 pub fn read(pid: u32, nodes: usize) -> Option<Pages> {
-    let read = |file: &str| {
-        Some(String::from_utf8_lossy(&std::fs::read(format!("/proc/{pid}/{file}")).ok()?).into_owned())
-    };
+    let read =
+        |file: &str| Some(String::from_utf8_lossy_owned(std::fs::read(format!("/proc/{pid}/{file}")).ok()?));
     parse(&read("smaps_rollup")?, &if nodes > 1 { read("numa_maps")? } else { String::new() }, nodes)
 }
 

@@ -12,7 +12,7 @@ use super::symbols::SYMBOLS;
 const CAP_SYS_ADMIN: u64 = 1 << 21;
 
 pub fn release() -> String {
-    nix::sys::utsname::uname().map(|name| name.release().to_string_lossy().into_owned()).unwrap_or_default()
+    nix::sys::utsname::uname().map_or_default(|name| name.release().to_string_lossy().into_owned())
 }
 
 pub fn privilege() -> Result<()> {

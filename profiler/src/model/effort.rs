@@ -35,11 +35,10 @@ impl super::Frame {
 
     /// The C name of the MPI function that it is, under any of its many symbols.
     pub fn mpi_call(&self) -> Option<String> {
-        let name = self.function.strip_suffix("@plt").unwrap_or(&self.function);
+        let name = self.function.trim_suffix("@plt");
         let from_fortran = || {
             let rest = ["mpi_", "pmpi_"].iter().find_map(|start| name.strip_prefix(start));
-            rest.or_else(|| name.strip_prefix("ompi_")?.strip_suffix("_f"))
-                .filter(|_| self.module.starts_with("libmpi"))
+            rest.or_else(|| name.strip_circumfix("ompi_", "_f")).filter(|_| self.module.starts_with("libmpi"))
         };
         let call = name.strip_prefix("MPI_").or_else(|| name.strip_prefix("PMPI_")).or_else(from_fortran)?;
         let call = call.to_lowercase();

@@ -36,7 +36,7 @@ pub fn files(command: &[OsString], directory: Option<&Path>) -> Vec<OsString> {
     );
     files.sort();
     files.dedup();
-    let listed = Command::new("ldd").args(&files).output().map(|output| output.stdout).unwrap_or_default();
+    let listed = Command::new("ldd").args(&files).output().map_or_default(|output| output.stdout);
     let libraries =
         listed.split(u8::is_ascii_whitespace).filter(|word| word.starts_with(b"/") && !word.ends_with(b":"));
     files

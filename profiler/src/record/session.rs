@@ -76,7 +76,7 @@ impl Session {
         let started = Instant::now();
         let mut ticks = tokio::time::interval_at((started + PROGRESS_EVERY).into(), PROGRESS_EVERY);
         let mut stopped_at: Option<Instant> = None;
-        let stop = self.watcher.as_ref().map(|watcher| watcher.stop.clone()).unwrap_or_default();
+        let stop = self.watcher.as_ref().map_or_default(|watcher| watcher.stop.clone());
         let outcome = loop {
             let should_stop = tokio::select! {
                 reply = self.line.receive() => {

@@ -37,7 +37,7 @@ fn field(cell: &Cell) -> String {
         | Cell::Bytes(number)
         | Cell::Change(number) => number.to_string(),
         Cell::Stacks(stacks) => {
-            stacks.first().map(|(_, functions)| inert(&functions.join(" < ")).into()).unwrap_or_default()
+            stacks.first().map_or_default(|(_, functions)| inert(&functions.join(" < ")).into())
         }
         Cell::Numbers(numbers) => spaced(numbers),
         Cell::Heat(amounts, _) => spaced(amounts),
@@ -46,9 +46,7 @@ fn field(cell: &Cell) -> String {
         Cell::Band(steps) => {
             spaced(steps.iter().map(|step| step.map_or("none", |step| step.category.name())))
         }
-        Cell::Ratio(part, whole) => {
-            units::ratio(*part, *whole).map(|ratio| format!("{ratio:.2}")).unwrap_or_default()
-        }
+        Cell::Ratio(part, whole) => units::ratio(*part, *whole).map_or_default(|ratio| format!("{ratio:.2}")),
         Cell::Share(part, whole) | Cell::Bar(part, whole) => format!("{:.2}", units::percent(*part, *whole)),
         Cell::Depth(depth) => depth.to_string(),
     }

@@ -71,9 +71,7 @@ fn array(blank: Cell, cells: &[&Cell]) -> ArrayRef {
         }
         Cell::Stack(_) | Cell::Stacks(_) | Cell::Band(_) => all(cells, |cell| match cell {
             Cell::Stack(functions) => functions.clone(),
-            Cell::Stacks(stacks) => {
-                stacks.first().map(|(_, functions)| functions.clone()).unwrap_or_default()
-            }
+            Cell::Stacks(stacks) => stacks.first().map_or_default(|(_, functions)| functions.clone()),
             Cell::Band(steps) => {
                 steps.iter().map(|step| step.map_or("none", |step| step.category.name()).into()).collect()
             }

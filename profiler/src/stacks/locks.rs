@@ -101,8 +101,7 @@ impl Locks {
             let name: Text = space
                 .and_then(|space| space.variable(address))
                 .as_deref()
-                .map(variable_name)
-                .unwrap_or_default()
+                .map_or_default(variable_name)
                 .into();
             self.intern(Identity::Private(thread.process_id, address & WORD_PAIR, name.clone()), || name)
         });
@@ -120,7 +119,7 @@ impl Locks {
         let (offset, path) = (mapping.offset.wrapping_add(address - mapping.start), mapping.path_text());
         // Anonymous shared memory shows as one of these.
         let file = path.rsplit('/').next().filter(|_| path != "/dev/zero" && !path.starts_with("/SYSV"));
-        let name = || file.map(|file| format!("{file}+{offset:#x}").into()).unwrap_or_default();
+        let name = || file.map_or_default(|file| format!("{file}+{offset:#x}").into());
         let known = self.intern(Identity::Shared(mapping.file, offset), name);
         self.last_shared.insert(address, known.clone());
         Some(known)

@@ -105,5 +105,5 @@ impl Search<'_> {
 }
 
 fn exits(function: &Function) -> Rc<[Exit]> {
-    function.module.binary.as_ref().map(|binary| binary.exits(function.start)).unwrap_or_default()
+    function.module.binary.as_ref().map_or_default(|binary| binary.exits(function.start))
 }

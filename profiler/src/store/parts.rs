@@ -33,7 +33,7 @@ pub fn path(folder: &Path, span: &Span) -> PathBuf {
 /// A table's files, in order. A kill can leave the sources of a merge beside it; those are left out.
 pub fn list(folder: &Path) -> Result<Vec<PathBuf>> {
     let span = |name: &str| {
-        let (first, last) = name.strip_prefix("part-")?.strip_suffix(".parquet")?.split_once('-')?;
+        let (first, last) = name.strip_circumfix("part-", ".parquet")?.split_once('-')?;
         Some(first.parse().ok()?..=last.parse().ok()?)
     };
     let entries = fs::read_dir(folder).with_context(|| format!("cannot read {}", folder.display()))?;

@@ -115,7 +115,7 @@ impl Sheet {
         let is_new = analysis.as_ref().map(Arc::as_ptr) != self.analysis.as_ref().map(Arc::as_ptr);
         if is_new {
             (self.analysis, self.section) = (analysis, section);
-            self.nodes = self.table().map(nodes).unwrap_or_default();
+            self.nodes = self.table().map_or_default(nodes);
         }
         if is_new || only != self.only {
             self.only = only;

@@ -22,8 +22,7 @@ pub struct Finished {
 
 pub fn run(command: &mut Command) -> Finished {
     let output = command.stdin(Stdio::null()).output().unwrap();
-    let [stdout, stderr] =
-        [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    let [stdout, stderr] = [output.stdout, output.stderr].map(String::from_utf8_lossy_owned);
     Finished { code: output.status.code(), stdout, stderr }
 }
 

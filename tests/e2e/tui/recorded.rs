@@ -106,7 +106,7 @@ fn the_terminal_is_restored_on_every_exit() {
     }
     let mut terminal = view(&scratch, SMALL);
     terminal.hang_up();
-    assert!(matches!(terminal.exit(), Some(0 | 1)));
+    std::assert_matches!(terminal.exit(), Some(0 | 1));
 }
 
 #[test]

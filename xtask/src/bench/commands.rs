@@ -28,7 +28,7 @@ pub fn perf_samples(bench: &Bench) -> Result<(f64, Vec<(String, String)>)> {
         let frames: Vec<_> = stack.lines().filter_map(frame).collect();
         // perf often stops just short of a root, which costs its user nothing.
         let is_root = |(name, _): &(String, String)| {
-            name.starts_with("__libc_start_") || ROOTS.contains(&name.strip_prefix("__").unwrap_or(name))
+            name.starts_with("__libc_start_") || ROOTS.contains(&name.trim_prefix("__"))
         };
         complete += usize::from(
             frames.iter().rev().take(3).any(is_root)

@@ -97,7 +97,7 @@ impl Comparison {
             Row {
                 kind: key.0,
                 name: key.1.clone(),
-                module: figure.map(|figure| figure.module.clone()).unwrap_or_default(),
+                module: figure.map_or_default(|figure| figure.module.clone()),
                 times_ns: pair.map(|estimate| estimate.time_ns),
                 noise_ns: judge.noise_ns(pair, is_wait) as i64,
                 verdict: Some(judge.verdict(pair, is_wait)),

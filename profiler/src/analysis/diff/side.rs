@@ -111,7 +111,7 @@ impl Side {
     }
 
     pub fn estimate(&self, key: &(Kind, Text)) -> Estimate {
-        let estimate = self.figures.get(key).map(|figure| figure.estimate).unwrap_or_default();
+        let estimate = self.figures.get(key).map_or_default(|figure| figure.estimate);
         if key.0 == Kind::Function { estimate.within(self.cpu.time_ns) } else { estimate }
     }
 }

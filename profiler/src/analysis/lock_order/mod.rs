@@ -52,8 +52,7 @@ impl Fold for LockOrder {
         let step = |&(index, place): &cycles::Link| {
             let order = &orders[index];
             let (spot, callers) = Site::of(source, order.stack_id)
-                .map(|site| (Spot::of(site.innermost), site.callers))
-                .unwrap_or_default();
+                .map_or_default(|site| (Spot::of(site.innermost), site.callers));
             Step {
                 spot,
                 callers,
@@ -61,8 +60,7 @@ impl Fold for LockOrder {
                 wanted: order.names[order.names.len() - 1].clone(),
                 thread: source
                     .any_thread(order.thread_id)
-                    .map(|thread| (thread.name.clone(), thread.tid))
-                    .unwrap_or_default(),
+                    .map_or_default(|thread| (thread.name.clone(), thread.tid)),
                 stack: functions(source, order.stack_id, |_| false),
             }
         };

@@ -101,7 +101,7 @@ fn read(source: &Source) -> Result<Rows> {
 fn whereabouts(source: &Source, access: &Access) -> (Text, String) {
     let own = || Site::of(source, access.stack).map(|site| site.innermost);
     let frame = if access.kind.is_kernel() { kernel_locker(source, access.stack) } else { own() };
-    frame.map(|frame| (frame.function.clone(), Spot::of(frame).to_string())).unwrap_or_default()
+    frame.map_or_default(|frame| (frame.function.clone(), Spot::of(frame).to_string()))
 }
 
 fn unnamed(kind: LockKind, place: &str, process: &Text) -> Name {

@@ -144,7 +144,7 @@ impl Locks {
             |wanted| duration(ranked.iter().filter(|lock| lock.2 == wanted).map(|lock| lock.1.wait_ns).sum());
         let row = |&(name, usage, contended): &(&Name, &Usage, bool)| {
             let count = usage.lengths.count().round() as i64;
-            let spot = usage.places.top().map(|(spot, _)| spot.clone()).unwrap_or_default();
+            let spot = usage.places.top().map_or_default(|(spot, _)| spot.clone());
             let mut cells =
                 vec![Cell::Duration(usage.wait_ns), Cell::Duration(usage.spin_ns), Cell::Count(count)];
             cells.extend(
@@ -191,7 +191,7 @@ impl Locks {
         for (name, usage, _) in self.ranked() {
             let blamed_ns = usage.blamed_ns();
             rows.extend(usage.holders().into_iter().map(|(holder, time_ns)| {
-                let spot = holder.places.top().map(|(spot, _)| spot.clone()).unwrap_or_default();
+                let spot = holder.places.top().map_or_default(|(spot, _)| spot.clone());
                 let thread = holder.threads.top().map_or("", |(name, _)| name);
                 let names = [
                     &name.lock,

@@ -57,8 +57,8 @@ impl Maker {
         let (depth, inner) = (own.unwrap_or(first), &frames[..own.unwrap_or(frames.len())]);
         let keeps = |frame: &&Frame| starts_with(frame.function.trim_start_matches("__GI_"), &KEEPERS);
         Self {
-            spot: frames.get(depth).map(|frame| Spot::of(frame)).unwrap_or_default(),
-            callee: frames[..depth].last().map(|frame| frame.function.clone()).unwrap_or_default(),
+            spot: frames.get(depth).map_or_default(|frame| Spot::of(frame)),
+            callee: frames[..depth].last().map_or_default(|frame| frame.function.clone()),
             stack: names(source.stack(stack), frames[depth..].iter().copied()),
             is_kept: inner.iter().any(keeps)
                 || (own.is_none() && source.stack(stack).ending == Ending::FirstFrame),

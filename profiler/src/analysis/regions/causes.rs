@@ -26,8 +26,7 @@ impl Cause {
     }
 
     pub fn of_wait(source: &Source, wait: &Wait) -> Self {
-        let function =
-            Site::of(source, wait.stack_id).map(|site| Spot::of(site.innermost)).unwrap_or_default();
+        let function = Site::of(source, wait.stack_id).map_or_default(|site| Spot::of(site.innermost));
         match wait.reason {
             State::Runnable => {
                 Self { kind: "preemption", object: wait.occupant.clone(), function: Spot::default() }

@@ -125,7 +125,7 @@ impl Regions {
                 None => excesses.add(Cause::unsampled(), running_ns - median_ns),
             }
             let (cause, excess_ns) =
-                excesses.top().map(|(cause, excess_ns)| (cause.clone(), excess_ns)).unwrap_or_default();
+                excesses.top().map_or_default(|(cause, excess_ns)| (cause.clone(), excess_ns));
             self.outliers.push(Outlier {
                 region: region.clone(),
                 duration_ns: call.duration_ns,
@@ -133,8 +133,7 @@ impl Regions {
                 time_ns: call.time_ns + source.stored.offset_ns(),
                 thread: source
                     .any_thread(call.thread_id)
-                    .map(|thread| (thread.name.clone(), thread.tid))
-                    .unwrap_or_default(),
+                    .map_or_default(|thread| (thread.name.clone(), thread.tid)),
                 cause,
                 excess_ns,
             });

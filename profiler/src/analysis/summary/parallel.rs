@@ -89,11 +89,8 @@ impl Parallel {
         for (spot, region) in regions {
             let ([least, most], threads) =
                 (region.extremes_ns.map(|time_ns| share(time_ns, region.wall_ns)), region.threads as i64);
-            let busiest = region
-                .functions
-                .top()
-                .map(|(spot, _)| format!(", most of all in {spot}"))
-                .unwrap_or_default();
+            let busiest =
+                region.functions.top().map_or_default(|(spot, _)| format!(", most of all in {spot}"));
             let evidence = vec![format!(
                 "of {threads} threads, the least busy works for {least} of it, and the busiest for {most}{busiest}"
             )];

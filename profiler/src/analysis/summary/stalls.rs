@@ -218,7 +218,7 @@ impl Stalls {
             if let Some((file, file_ns)) = file.filter(|&(_, file_ns)| file_ns < time_ns) {
                 evidence.insert(0, format!("{} of it on {file}", share(file_ns, time_ns)));
             }
-            let function = stall.functions.top().map(|(function, _)| function.clone()).unwrap_or_default();
+            let function = stall.functions.top().map_or_default(|(function, _)| function.clone());
             let (kind, next) = if file.is_some() { ("file", View::Files) } else { ("wait", View::Waits) };
             findings.extend((gain > 0.0).then_some(Finding {
                 kind,
@@ -228,7 +228,7 @@ impl Stalls {
                 time_ns,
                 gain,
                 next,
-                object: file.map(|(file, _)| file.clone()).unwrap_or_default(),
+                object: file.map_or_default(|(file, _)| file.clone()),
             }));
         }
         findings

@@ -51,7 +51,7 @@ impl Threading {
                 duration(deadlock.since_ns)
             ),
             evidence: deadlock.links.iter().map(|link| link.sentence()).collect(),
-            function: deadlock.links.first().map(|link| link.spot.function.clone()).unwrap_or_default(),
+            function: deadlock.links.first().map_or_default(|link| link.spot.function.clone()),
             time_ns: deadlock.duration_ns * deadlock.links.len() as i64,
             gain: f64::INFINITY,
             next: View::WaitGraph,
@@ -150,11 +150,7 @@ fn lock(name: &Name, usage: &Usage, scale: Scale) -> Finding {
         kind: "lock",
         title: format!("Contention on {what}, {}", duration(usage.wait_ns)),
         evidence,
-        function: held_at
-            .map(|(spot, _)| spot)
-            .or(waiter)
-            .map(|spot| spot.function.clone())
-            .unwrap_or_default(),
+        function: held_at.map(|(spot, _)| spot).or(waiter).map_or_default(|spot| spot.function.clone()),
         time_ns: usage.wait_ns,
         gain: scale.of_active(usage.wait_ns),
         next: if blames_holder { View::Holders } else { View::Locks },

@@ -102,7 +102,7 @@ pub fn grid(app: &App, pane: usize, area: Rect, buffer: &mut Buffer) {
         if is_tight { (2 * cpus_per_line(area.width), 1) } else { (cpus_per_line(area.width), 2) };
     for (line, rows) in table.rows.chunks(per_line).enumerate() {
         let mut pen = Pen::new(buffer, cells, line);
-        pen.right(&table.cell(&rows[0], "cpu").map(text::draw).unwrap_or_default(), GRID_LABEL - 1, FAINT);
+        pen.right(&table.cell(&rows[0], "cpu").map_or_default(text::draw), GRID_LABEL - 1, FAINT);
         pen.skip(1);
         for (index, row) in rows.iter().enumerate() {
             let Some(&Cell::Share(part, whole)) = table.cell(row, "busy_percent") else { continue };

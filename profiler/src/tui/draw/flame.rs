@@ -159,7 +159,7 @@ pub fn draw(app: &mut App, area: Rect, buffer: &mut Buffer) {
         PLAIN,
     );
     let module = table.text(&table.rows[selected], "module").filter(|_| table.column("function").is_some());
-    pen.at_end(&module.map(|module| format!("  {module}")).unwrap_or_default(), 30, FAINT);
+    pen.at_end(&module.map_or_default(|module| format!("  {module}")), 30, FAINT);
     pen.left(&format!(" {}", frames.name(selected)), usize::MAX, BOLD);
     let mut pen = Pen::new(buffer, foot, 1);
     if !app.search.is_empty() {
