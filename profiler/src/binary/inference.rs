@@ -214,7 +214,8 @@ impl Binary {
             address.saturating_sub(REACH_BYTES).max(segment.address)..address.saturating_add(REACH_BYTES);
         let bytes = self.code_at(near.clone());
         let (before, after) = bytes.split_at_checked((next - near.start) as usize)?;
-        if after.starts_with(SIGNAL_RETURN) {
+        // The thread is on its way to that system call, or in it.
+        if after.starts_with(SIGNAL_RETURN) || (next > address && before.ends_with(SIGNAL_RETURN)) {
             let (registers, offset) = signal_context();
             let saved = registers
                 .into_iter()

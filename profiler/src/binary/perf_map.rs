@@ -60,6 +60,8 @@ pub fn split_name(runtime: Runtime, name: &str) -> (String, &str) {
     // `JS:*relax /srv/grid.js:3:15`
     let script = || {
         let (kind, rest) = name.split_once(':').filter(|_| runtime == Runtime::Node)?;
+        // An `o` before the tier's mark is for code that replaced a running loop's.
+        let rest = rest.strip_prefix('o').filter(|rest| rest.starts_with(['*', '+'])).unwrap_or(rest);
         let rest = rest.trim_start_matches(['*', '~', '^', '+', '\'']);
         let at = [" /", " file:", " node:"]
             .iter()
@@ -122,6 +124,8 @@ mod tests {
     fn names_lose_their_tiers_and_signatures() {
         for (runtime, name, function, file) in [
             (Runtime::Node, "JS:*relax /srv/my grid.js:3:15", "relax", "/srv/my grid.js"),
+            (Runtime::Node, "JS:o+'outer /a.js:2:19", "outer", "/a.js"),
+            (Runtime::Node, "JS:outer /a.js:2:19", "outer", "/a.js"),
             (Runtime::Node, "LazyCompile:~get size node:fs:9:1", "get size", "node:fs"),
             (Runtime::Node, "JS:^ file:///srv/a.mjs:7:2", "(anonymous):7", "/srv/a.mjs"),
             (Runtime::Node, "RegExp:a b:1:2", "RegExp:a b:1:2", ""),
