@@ -12,7 +12,7 @@ use profiler_common::ledger::RUNNABLE;
 use profiler_common::state::{self, Blocking, State, bits};
 use profiler_common::wire::Footprint;
 
-use crate::maps::config;
+use crate::maps::{config, opaque};
 
 const PF_EXITING: u32 = 0x4;
 const PF_IO_WORKER: u32 = 0x10;
@@ -215,7 +215,8 @@ impl Task {
         let pid: u64 = read(self.0 as u64, config!(layout.task_thread_pid));
         let deepest = u64::from(read::<u32>(pid, config!(layout.pid_level)));
         for level in 0..=MAX_PID_NAMESPACE_LEVEL {
-            if level > deepest {
+            // Otherwise the compiler counts down to zero, and older verifiers see no end to that.
+            if level > opaque(deepest) {
                 break;
             }
             let upid = upid(pid, level);
