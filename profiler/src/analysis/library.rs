@@ -21,8 +21,10 @@ const CLUSTER_MODULES: [&str; 11] = [
     "libmvec",
 ];
 /// Standard libraries that are compiled into the program.
-const SYSTEM_PREFIXES: [&str; 15] = [
+const SYSTEM_PREFIXES: [&str; 17] = [
     "std::",
+    "__rustc::",
+    "hashbrown::",
     "core::",
     "alloc::",
     "parking_lot",

@@ -4,7 +4,7 @@ use std::fs;
 
 use profiler::model::{Runtime, Stack};
 
-use super::{build_and, result};
+use super::{build_and, result, tool};
 use crate::support::*;
 
 const JAVASCRIPT: &str = "function leaf(n) { return n < 2 ? n : leaf(n - 1) + leaf(n - 2) }
@@ -53,7 +53,8 @@ fn check(runtime: Runtime, (file, source): (&str, &str), script: &str, switch: &
 #[test]
 fn node() {
     let switch = "NODE_OPTIONS=--perf-basic-prof --interpreted-frames-native-stack";
-    check(Runtime::Node, ("work.js", JAVASCRIPT), "set -- 'node work.js'", switch, "");
+    let script = format!("set -- '{}/node work.js'", tool("NODE"));
+    check(Runtime::Node, ("work.js", JAVASCRIPT), &script, switch, "");
 }
 
 #[test]

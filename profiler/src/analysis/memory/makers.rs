@@ -7,8 +7,8 @@ use crate::model::{Ending, Frame, StackId, Text};
 
 const ALLOCATOR_MODULES: [&str; 3] = ["libjemalloc", "libtcmalloc", "libmimalloc"];
 /// The parts of allocators that are compiled into a program.
-const ALLOCATOR_FUNCTIONS: [&str; 8] =
-    ["operator new", "__rust_", "__rustc::", "__rdl_", "_rjem_", "je_", "tikv_jemalloc", "hashbrown::"];
+const ALLOCATOR_FUNCTIONS: [&str; 6] =
+    ["operator new", "__rust_", "__rdl_", "_rjem_", "je_", "tikv_jemalloc"];
 /// Where the system's libraries allocate what they mean to keep: buffers, locales, threads' storage, loaded files.
 const KEEPERS: [&str; 14] = [
     "_IO_file_doallocate",
