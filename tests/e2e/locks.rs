@@ -1,5 +1,6 @@
 //! Each lock has its name, its kind, the time that its waiters measured, and the right holder to blame.
 
+use profiler::model::Stack;
 use serde_json::Value;
 
 use crate::support::*;
@@ -18,11 +19,13 @@ fn the_long_holder_is_blamed_for_a_convoy_even_through_a_tail_call() {
         let [mean, p99, longest] = ["mean_ns", "p99_ns", "longest_ns"].map(|key| number(&first[key]));
         assert!(MS < mean && mean <= p99 && p99 <= longest, "{first}");
         let pool = row(&locks["rows"], "lock", "pool_work");
-        assert!(
-            pool["class"] == "idle"
-                && pool["threads"] == 200
-                && number(&pool["wait_ns"]) > number(&first["wait_ns"])
-        );
+        assert!(pool["class"] == "idle" && number(&pool["wait_ns"]) > number(&first["wait_ns"]));
+        // As they all end at once, an emulated collector can fall behind.
+        let recording = Recording::finished(&scratch.path().join("out"));
+        let lost = recording.run.lost.get("waits").map_or(0, |&lost| sized(0, lost as i64));
+        assert!((200 - lost..=200).contains(&number(&pool["threads"])), "{pool}");
+        let is_new = |stack: &&Stack| stack.functions.iter().any(|name| &**name == "ret_from_fork");
+        assert!(recording.stacks.iter().filter(is_new).all(|stack| stack.complete));
         let holders = scratch.view("holders");
         let blame_ns = list(&holders["rows"])
             .iter()

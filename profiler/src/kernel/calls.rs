@@ -1,6 +1,6 @@
 //! What it means to block in each system call. They go by name, since each architecture has only some.
 
-use profiler_common::arch::{RESULT, Registers};
+use profiler_common::arch::{CALL_ARGUMENTS, RESULT, Registers};
 use profiler_common::config::{CALLS, argument};
 use profiler_common::state::State;
 use syscalls::Sysno;
@@ -51,6 +51,11 @@ pub fn call(registers: &Registers) -> Option<&'static str> {
 /// Whether this is a new thread that has yet to leave the call that made it, and so has no frames.
 pub fn is_newborn(registers: &Registers) -> bool {
     matches!(call(registers), Some("clone" | "clone3")) && registers.at(RESULT) == 0
+}
+
+/// Whether that call gives it a stack of its own. Unwind data then describes its parent's frames.
+pub fn has_new_stack(registers: &Registers) -> bool {
+    call(registers) == Some("clone3") || registers.at(CALL_ARGUMENTS[1]) != 0
 }
 
 /// The table from which the probes take a blocked thread's reason.

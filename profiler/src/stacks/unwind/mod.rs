@@ -75,6 +75,7 @@ pub fn walk(memory: &Memory, code: &mut impl Code, frames: &mut Vec<FrameId>) ->
         let stepped = match &site.rule {
             _ if leaf.is_32_bit() => Err(Ending::Bits32),
             _ if frames.len() > MAX_FRAMES => Err(Ending::TooDeep),
+            _ if is_newborn && calls::has_new_stack(leaf) => Err(Ending::FirstFrame),
             Some(rule) if site.has_unwind_data() => cursor.step(rule),
             Some(Rule::Last(ending)) => Err(*ending),
             _ if is_newborn || cursor.is_at_entry() => Err(Ending::FirstFrame),
