@@ -10,7 +10,6 @@ use super::{Bench, print_table};
 
 pub fn minute(bench: &Bench) -> Result<()> {
     bench.compile("built/gaps")?;
-    bench.sh.remove_path("out")?;
     let percent = |line: &str| {
         let fact = bench.command(line).read()?;
         anyhow::Ok(fact.strip_prefix("taken_ppm=").context("the workload failed")?.parse::<f64>()? / 1e4)
@@ -26,7 +25,6 @@ pub fn minute(bench: &Bench) -> Result<()> {
 pub fn churn(bench: &Bench) -> Result<()> {
     const SCRIPT: &str = "while :; do seq 3000 | sort | gzip > /dev/null; sleep 0.05; done";
     let sh = &bench.sh;
-    sh.remove_path("out")?;
     let record = bench.command("profiler record -q -o out -- timeout 1205 sh -c").arg(SCRIPT);
     let mut recording = Command::from(record).stdin(Stdio::null()).spawn()?;
     print_table("Resident memory, with processes coming and going", &["Minutes", "Last PID", "MB"], []);

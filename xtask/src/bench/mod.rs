@@ -109,6 +109,7 @@ pub fn run(sh: &Shell, chosen: &[Benchmark], rounds: usize) -> Result<()> {
         model.unwrap_or_default()
     );
     for benchmark in if chosen.is_empty() { Benchmark::value_variants() } else { chosen } {
+        bench.sh.remove_path("out")?;
         match benchmark {
             Benchmark::Switch => switch::pipe(&bench),
             Benchmark::Futex => switch::futex(&bench),
