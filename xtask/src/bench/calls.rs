@@ -69,7 +69,7 @@ pub fn heap(bench: &Bench) -> Result<()> {
         bench,
         "A compile",
         &tools,
-        &[&compiler, "-quiet", "-std=c++20", "-O2", "-fpreprocessed", "unit.ii"],
+        &[&compiler, "-quiet", "-std=c++20", "-O2", "-fpreprocessed", "unit.ii", "-o", "unit.s"],
     )
 }
 
