@@ -11,9 +11,10 @@ pub fn run(sh: &Shell) -> Result<()> {
     let name = format!("profiler-{}-{}-linux", env!("CARGO_PKG_VERSION"), std::env::consts::ARCH);
     let (dist, manual) = (target.join("dist"), Built::new(sh)?.profiler.with_file_name("examples/manual"));
     let (root, binary) = (dist.join(&name), target.join(&host).join("release/profiler"));
-    // Naming the target keeps the flag from macros and build scripts.
+    // Naming the target keeps the flags from macros and build scripts. getrandom cannot look up its system call in a static
+    // binary, and would wait on /dev/random, which a virtual machine that has just booted may never fill.
     cmd!(sh, "cargo build --release --locked --target {host}")
-        .env("RUSTFLAGS", "-Ctarget-feature=+crt-static")
+        .env("RUSTFLAGS", r#"-Ctarget-feature=+crt-static --cfg getrandom_backend="linux_getrandom""#)
         .run()?;
     ensure!(!cmd!(sh, "readelf --dynamic {binary}").read()?.contains("(NEEDED)"), "the binary is not static");
     sh.remove_path(&root)?;

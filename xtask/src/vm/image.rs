@@ -39,8 +39,9 @@ pub fn kernel(sh: &Shell, guest: &Guest) -> Result<PathBuf> {
             name.split(|c: char| !c.is_ascii_digit()).flat_map(str::parse).collect::<Vec<u32>>()
         };
         let package = found.lines().filter_map(|line| line.split(' ').next()).max_by_key(numbers);
-        let package =
-            package.with_context(|| format!("apt has no cloud kernel {version}; Debian 12 does"))?;
+        let package = package.with_context(|| {
+            format!("apt has no cloud kernel {version}; Debian 12 does, with bookworm-security")
+        })?;
         eprintln!("Unpacking {package} to {}", image.display());
         let scratch = tempfile::tempdir_in(tools::cache(sh, "")?)?;
         let _inside = sh.push_dir(scratch.path());
