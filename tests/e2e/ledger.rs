@@ -23,8 +23,18 @@ fn two_spinners_on_one_cpu_are_half_runnable_and_never_blocked() {
             percent(recording.time_ns(thread, State::Runnable), lifetime_ns),
             47.0..=75.0,
         );
-        assert_eq!(recording.tally(thread, |state| state.is_blocked() && state != State::Kernel), (0, 0));
-        // Starting and exiting can touch a kernel lock.
+        // Starting and exiting can wait for the address space's lock, in a fault or in a call.
+        let middle = thread.start_ns + 50 * MS..thread.end_ns - 50 * MS;
+        let mut entries = recording
+            .ledger
+            .iter()
+            .filter(|entry| {
+                entry.thread_id == thread.thread_id
+                    && middle.contains(&entry.time_ns)
+                    && middle.contains(&entry.end_ns)
+            })
+            .peekable();
+        assert!(entries.peek().is_some() && entries.all(|entry| !entry.state.is_blocked()));
         assert_in(
             "blocked, %",
             percent(recording.tally(thread, State::is_blocked).0, lifetime_ns),
