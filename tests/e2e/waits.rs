@@ -85,7 +85,11 @@ fn with_switches_every_wait_has_a_row_and_a_waker() {
             recording.tally(thread, |state| state == State::Runnable),
         );
         let sum_ns: i64 = rows.iter().map(|wait| wait.duration_ns).sum();
-        assert!(!is_whole || sum_ns == exact_ns, "{sum_ns} of {exact_ns}");
+        // The last census cannot see a thread that has been reaped, and only waits to leave its CPU for good.
+        let own = recording.waits.iter().filter(|wait| wait.thread_id == thread.thread_id);
+        let last_ns = own.map(|wait| wait.time_ns + wait.duration_ns).max().unwrap_or(thread.start_ns);
+        let unseen_ns = if thread.end_ns == recording.run.duration_ns { thread.end_ns - last_ns } else { 0 };
+        assert!(!is_whole || (0..=unseen_ns).contains(&(exact_ns - sum_ns)), "{sum_ns} of {exact_ns}");
     }
     let reads =
         Vec::from_iter(recording.waits.iter().filter(|wait| wait.reason.is_blocked() && !wait.is_open()));
