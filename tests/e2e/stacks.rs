@@ -1,6 +1,6 @@
 //! Stacks are whole, and their names and lines are right.
 
-use profiler::model::{Ending, State};
+use profiler::model::{Ending, Stack, State};
 
 use crate::support::*;
 
@@ -61,6 +61,19 @@ fn a_stack_past_the_limit_says_so() {
         !at_bottom.is_empty()
             && at_bottom.iter().all(|stack| !stack.complete && stack.ending == Ending::TooDeep)
     );
+}
+
+#[test]
+fn a_call_that_is_being_bound_has_all_its_callers() {
+    let (recording, _) = record("env LD_BIND_NOT=1 @shapes clock 400");
+    let is_binding =
+        |stack: &Stack| stack.module.starts_with("ld-") && recording.passes(stack.stack_id, &["read_clock"]);
+    let binding = recording.sample_percent(is_binding);
+    let whole = recording.sample_percent(|stack| {
+        is_binding(stack) && stack.complete && recording.passes(stack.stack_id, &["main"])
+    });
+    assert_in("in the loader, %", binding, 1.0..=100.0);
+    assert_in("of that, whole, %", 100.0 * whole / binding, 99.0..=100.0);
 }
 
 #[test]

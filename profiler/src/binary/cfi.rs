@@ -8,7 +8,7 @@ use gimli::{
     UnwindContext, UnwindExpression, UnwindSection,
 };
 
-use super::arch::frames::{INSTRUCTION_POINTER, LINK, UNSAVED_LINK, VENDOR};
+use super::arch::frames::{CALL_BYTES, INSTRUCTION_POINTER, LINK, STACK_POINTER, UNSAVED_LINK, VENDOR};
 use crate::model::Ending;
 
 /// A register's DWARF number.
@@ -47,6 +47,20 @@ impl Rule {
     ) -> Self {
         let saved = with_return(saved.into_iter().collect(), LINK);
         Self::Step { cfa: Recipe::Register(register, offset), saved, is_interruption: false }
+    }
+
+    /// On Arm, glibc's resolver of lazy bindings leaves out of its frame the two words that the PLT pushed. Its return address is the second.
+    fn of_resolver(&self) -> Option<Self> {
+        match self {
+            Self::Step { cfa: cfa @ Recipe::Register(STACK_POINTER, _), saved, is_interruption: false }
+                if CALL_BYTES == 0 && saved.contains(&(INSTRUCTION_POINTER, Recipe::AtCfa(8))) =>
+            {
+                let saved =
+                    [(STACK_POINTER, Recipe::Cfa(16))].into_iter().chain(saved.iter().cloned()).collect();
+                Some(Self::Step { cfa: cfa.clone(), saved, is_interruption: false })
+            }
+            _ => None,
+        }
     }
 
     pub fn is_interruption(&self) -> bool {
@@ -99,6 +113,13 @@ impl Cfi {
     }
 
     pub fn rule(&self, address: u64) -> Option<Rule> {
+        let is_start = CALL_BYTES == 0 && self.entry(address)?.0.start == address;
+        // The resolver's data says nothing of its return address until its second instruction.
+        let resolver = is_start.then(|| self.stated_rule(address.checked_add(4)?)?.of_resolver()).flatten();
+        resolver.or_else(|| self.stated_rule(address).map(|rule| rule.of_resolver().unwrap_or(rule)))
+    }
+
+    fn stated_rule(&self, address: u64) -> Option<Rule> {
         if self.is_debug_frame {
             let mut section = DebugFrame::new(&self.bytes, LittleEndian);
             section.set_vendor(VENDOR);
