@@ -65,15 +65,16 @@ fn a_stack_past_the_limit_says_so() {
 
 #[test]
 fn a_call_that_is_being_bound_has_all_its_callers() {
-    let (recording, _) = record("env LD_BIND_NOT=1 @shapes clock 400");
-    let is_binding =
-        |stack: &Stack| stack.module.starts_with("ld-") && recording.passes(stack.stack_id, &["read_clock"]);
+    let (recording, _) = record("env LD_BIND_NOT=1 @shapes library 1");
+    let is_binding = |stack: &Stack| {
+        stack.module.starts_with("ld-") && recording.passes(stack.stack_id, &["call_library"])
+    };
     let binding = recording.sample_percent(is_binding);
     let whole = recording.sample_percent(|stack| {
         is_binding(stack) && stack.complete && recording.passes(stack.stack_id, &["main"])
     });
-    assert_in("in the loader, %", binding, 1.0..=100.0);
-    assert_in("of that, whole, %", 100.0 * whole / binding, 99.0..=100.0);
+    assert_in("in the loader, %", binding, 30.0..=100.0);
+    assert_in("of that, whole, %", whole / binding * 100.0, 99.0..=100.0);
 }
 
 #[test]

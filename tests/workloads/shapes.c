@@ -141,11 +141,11 @@ FRAME static void generate(int64_t has_map) {
     snprintf(path, sizeof path, "/tmp/perf-%d.map", getpid());
     FILE *map = fopen(has_map ? path : "/dev/null", "w");
     require(map != NULL, path);
-    fprintf(map, "%p 8 never ran\n%lx 8 first\n", page, (unsigned long)page);
+    fprintf(map, "%p 20 never ran\n%lx 20 first\n", page, (unsigned long)page);
     fflush(map);
     run(called_back);
     nap(2500 * MS);
-    fprintf(map, "%p 8 second\n%p 8 half a li", page, page);
+    fprintf(map, "%p 20 second\n%p 20 half a li", page, page);
     fclose(map);
     run(called_back);
     KEEP_FRAME();

@@ -47,7 +47,7 @@ pub const ALL: [Guest; 4] = [
         machine: "qemu-system-aarch64 -M virt -cpu max,pauth-impdef=on,sve=off -accel tcg -smp 2 -m 3G",
         options: "console=ttyAMA0",
         tests: "cpu::known files::pipes ledger::two ledger::a_pipe ledger::waits ledger::states locks::the_long locks::every \
-                loops:: memory::page heap::forks order::an_ regions:: shapes::a_coroutine shapes::the_vdso shapes::assembly stacks::a_ stacks::stacks stacks::cpp \
+                loops:: memory::page heap::forks order::an_ regions:: shapes::a_coroutine shapes::generated_code_in shapes::the_vdso shapes::assembly stacks::a_ stacks::stacks stacks::cpp \
                 targets::descendants targets::an_exec waits::wait_stacks why::why_spells",
     },
     // Its clock is its count of instructions, which its one CPU's counters have exactly. Half its memory is on another node.
