@@ -19,6 +19,7 @@ fn page_faults_are_charged_to_the_code_that_touched_the_pages_and_to_their_mappi
         );
         let found = list(&view["mappings"]).iter().find(|row| row["mapping"] == mapping).unwrap();
         assert_near(mapping, number(&found["page_faults"]), finished.fact(function), 5.0);
+        assert_near("its size", number(&found["mapping_bytes"]), 4096 * finished.fact(function), 5.0);
     }
     assert!(
         scratch.run("profiler report out --view memory-access").stdout.contains("record --with counters")

@@ -31,6 +31,8 @@ pub struct MemoryAccess {
     functions: FxHashMap<Spot, Function>,
     /// By process, name and, for anonymous memory, size.
     mappings: Tally<(Text, Text, i64)>,
+    /// By the same, the largest that each has been.
+    mapping_bytes: FxHashMap<(Text, Text, i64), i64>,
     /// Each process where it was largest.
     processes: Vec<(Thread, Placement)>,
     /// Each thread's CPU time, its usual NUMA node, its memory's, and how much of that time it was away from its memory.
@@ -45,7 +47,10 @@ impl Fold for MemoryAccess {
             self.totals.add(row.event.clone(), row.count);
             if &*row.event == PAGE_FAULTS {
                 let size = if &*row.mapping == "[anonymous]" { row.mapping_bytes } else { 0 };
-                self.mappings.add((thread.process.clone(), row.mapping.clone(), size), row.count);
+                let key = (thread.process.clone(), row.mapping.clone(), size);
+                let largest = self.mapping_bytes.entry(key.clone()).or_default();
+                *largest = row.mapping_bytes.max(*largest);
+                self.mappings.add(key, row.count);
             }
             if [PAGE_FAULTS, CACHE_MISSES].contains(&&*row.event) {
                 stacks.add((row.stack_id, &*row.event == PAGE_FAULTS), row.count);
@@ -206,12 +211,12 @@ impl MemoryAccess {
         let title = format!("{}, estimated from samples", count(all_faults as u64, "page fault"));
         let table =
             Table::new(&title, Column::parse(columns).split_off(skipped), functions.into_iter().map(row));
-        let mapping = |((process, name, size), faults): (&(Text, Text, i64), i64)| {
+        let mapping = |(key @ (process, name, _), faults): (&(Text, Text, i64), i64)| {
             vec![
                 Cell::Count(faults),
                 Cell::Share(faults, all_faults),
                 Cell::Text(name.clone()),
-                Cell::Bytes(*size),
+                Cell::Bytes(self.mapping_bytes[key]),
                 Cell::Text(process.clone()),
             ]
         };
